@@ -12,7 +12,7 @@ from typing import Any, get_args
 
 from router.calibration.calibrate import calibrate as fit_profile
 from router.calibration.dataset import describe_ratings, route_items
-from router.calibration.labels import describe_sources
+from router.calibration.label_notes import describe_sources
 from router.calibration.shortfall import describe_shortfalls
 from router.config import values
 from router.config.load import ConfigSource, choose_route, load_config, load_policy, resolve_config

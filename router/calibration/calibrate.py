@@ -15,7 +15,7 @@ from router.calibration.dataset import (
     route_items,
 )
 from router.calibration.domains import assign_domains, choose_supported_models, describe_gaps
-from router.calibration.labels import describe_sources, describe_unlabelled
+from router.calibration.label_notes import describe_sources, describe_unlabelled
 from router.calibration.raw_confidence import count_raw_confidence
 from router.calibration.risk_counts import cross_validate
 from router.calibration.scoring import fit_arm_priors

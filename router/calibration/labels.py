@@ -1,7 +1,6 @@
 """Choose each answer's label, the items that a profile is fitted on, and those that certify it."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -55,50 +54,9 @@ def has_content(answer: Answer) -> bool:
     return bool(answer.tool_calls or (answer.text or "").strip())
 
 
-def describe_sources(items: Sequence[Item], settings: Settings) -> Iterator[str]:
-    """Say which labels of a route's items are not trusted."""
-    labels = [
-        record.source
-        for item in items
-        for model, record in item.records.items()
-        if model in settings.models and record.correct is not None
-    ]
-    runs = {item.run.id: item.run for item in items if item.run and item.run.success is not None}
-    outcomes = [run.source for run in runs.values() if settings.max_run_failure_rate is not None]
-    for sources, what in ((labels, "labels"), (outcomes, "outcomes of runs")):
-        if others := Counter(each or "no source" for each in sources if not settings.trusts(each)):
-            named = ", ".join(name for name, _ in others.most_common(5))
-            yield (
-                f"{others.total():,} of {len(sources):,} {what} are not from trusted_sources "
-                f"({named}), so they certify nothing."
-            )
-
-
-def describe_unlabelled(items: Sequence[Item], settings: Settings) -> Iterator[str]:
-    """Say how much of what a budget decides has no label, and so is in no certificate."""
-    if all(item.labelled and not item.run for item in items):
-        return
-    gated = [
-        item
-        for item in items
-        if any(
-            reply_rule(settings, item.task, [record.answer]) == "gate"
-            for record in _of_route(item, settings)
-        )
-    ]
-    losses = {budget.loss for budget in settings.budgets}
-    unknown = sum(all(r.correct is None for r in _of_route(item, settings)) for item in gated)
-    if unknown and losses != {"run_failure_rate"} and not any(item.in_sample for item in items):
-        yield (
-            f"{unknown:,} of {len(gated):,} gated requests have no label, so the certificate holds "
-            "only if those that have one are a random draw. `demur sample` makes one."
-        )
-    outcomes = {item.run.id: item.run.success for item in gated if item.run}
-    if "run_failure_rate" in losses and (unknown := list(outcomes.values()).count(None)):
-        yield (
-            f"{unknown:,} of {len(outcomes):,} gated runs have no outcome, so the certificate "
-            "holds only if they fail no more often than the rest."
-        )
+def route_records(item: Item, settings: Settings) -> list[Record]:
+    """An item's records of the route's own models."""
+    return [item.records[model] for model in settings.models if model in item.records]
 
 
 def items_to_fit(items: Sequence[Item], settings: Settings) -> tuple[list[Item], list[bool]]:
@@ -110,16 +68,21 @@ def items_to_fit(items: Sequence[Item], settings: Settings) -> tuple[list[Item],
     score fitted on outcomes lets more successful runs finish.
     Raises RecordError if no item is left.
     """
-    if {budget.loss for budget in settings.budgets} == {"run_failure_rate"}:
-        items = [_with_label(i, None) if _takes_outcome(settings, i) else i for i in items]
-    explained = {item.run.id for item in items if item.run and _is_wrong(item)}
+    runs_alone = {budget.loss for budget in settings.budgets} == {"run_failure_rate"}
+    borrows = [
+        (runs_alone or not _is_labelled(item, settings)) and _takes_outcome(settings, item)
+        for item in items
+    ]
+    explained = {
+        item.run.id
+        for item, borrowed in zip(items, borrows, strict=True)
+        if item.run and _is_wrong(item) and not (runs_alone and borrowed)
+    }
     chosen: list[tuple[Item, bool]] = []
-    for item in items:
-        if any(record.correct is not None for record in _of_route(item, settings)):
-            chosen.append((item, False))
-        elif item.run and _takes_outcome(settings, item):
+    for item, borrowed in zip(items, borrows, strict=True):
+        if item.run and borrowed:
             chosen.append((_with_label(item, item.run.success or item.run.id in explained), True))
-        elif item.in_sample:
+        elif item.in_sample or _is_labelled(item, settings):
             chosen.append((item, False))
     if not chosen:
         raise RecordError(NOTHING_LABELLED)
@@ -142,17 +105,19 @@ def recorded_rule(settings: Settings, item: Item, answer: Answer) -> ToolAction 
 def _takes_outcome(settings: Settings, item: Item) -> bool:
     if settings.max_run_failure_rate is None or item.run is None or item.run.success is None:
         return False
-    return any(recorded_rule(settings, item, r.answer) != "pass" for r in _of_route(item, settings))
+    return any(
+        recorded_rule(settings, item, r.answer) != "pass" for r in route_records(item, settings)
+    )
 
 
-def _of_route(item: Item, settings: Settings) -> list[Record]:
-    return [item.records[model] for model in settings.models if model in item.records]
+def _is_labelled(item: Item, settings: Settings) -> bool:
+    return any(record.correct is not None for record in route_records(item, settings))
 
 
 def _is_wrong(item: Item) -> bool:
     return any(record.correct is False for record in item.records.values())
 
 
-def _with_label(item: Item, correct: bool | None) -> Item:
+def _with_label(item: Item, correct: bool) -> Item:
     records = {model: replace(record, correct=correct) for model, record in item.records.items()}
     return replace(item, records=records)

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from router.cli.options import DEFAULT_CONFIG, AsJson, Columns, ConfigFile, Outcomes, RouteName
+from router.cli.options import (
+    DEFAULT_CONFIG,
+    AsJson,
+    Columns,
+    ConfigFile,
+    Outcomes,
+    RecordFilesOrCaptures,
+    RouteName,
+)
 from router.errors import ConfigError, DemurError
 
 if TYPE_CHECKING:
@@ -31,10 +39,7 @@ def label(
         list[str],
         typer.Option(metavar="MODEL", help="A configured model. Add another for its own answers."),
     ],
-    records: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[RECORDS]...", help="Default: the captures in the route's store."),
-    ] = None,
+    records: RecordFilesOrCaptures = None,
     config: ConfigFile = DEFAULT_CONFIG,
     route: RouteName = None,
     out: Annotated[

@@ -12,6 +12,10 @@ RouteName = Annotated[str | None, typer.Option("--route", help="Needed if there 
 RecordFiles = Annotated[
     list[Path], typer.Argument(metavar="RECORDS...", help="Files of records, episodes or traces.")
 ]
+RecordFilesOrCaptures = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[RECORDS]...", help="Default: the captures in the route's store."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Columns = Annotated[
     list[str] | None,

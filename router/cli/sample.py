@@ -11,6 +11,7 @@ from router.cli.options import (
     Columns,
     ConfigFile,
     Outcomes,
+    RecordFilesOrCaptures,
     RouteName,
     Sheets,
 )
@@ -28,10 +29,7 @@ _DAY = 86_400
 
 
 def sample(
-    records: Annotated[
-        list[Path] | None,
-        typer.Argument(metavar="[RECORDS]...", help="Default: the captures in the route's store."),
-    ] = None,
+    records: RecordFilesOrCaptures = None,
     config: ConfigFile = DEFAULT_CONFIG,
     route: RouteName = None,
     size: Annotated[

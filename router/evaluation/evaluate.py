@@ -21,7 +21,7 @@ from router.calibration.dataset import route_items, seen_by
 from router.engine.external_signals import SignalPlanner
 from router.evaluation.answers import Stopped, auroc_by_model, stopped_by_guard
 from router.evaluation.baselines import Baseline, Baselines, weak_domains
-from router.evaluation.dollars import replay_cost
+from router.evaluation.cost import replay_cost
 from router.evaluation.measures import BudgetResult, ItemOutcome, Measures, Scorer, share
 from router.evaluation.replay import NO_SIGNALS, Replayed, replay
 from router.evaluation.runs import RunMeasures, measure_runs, run_outcomes
