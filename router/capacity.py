@@ -29,11 +29,15 @@ MIB = 2**20
 COPIES = 4
 """JSON is kept as it came, as it was parsed, as it is written out again, and on its way out."""
 BYTES_A_VALUE = 64
+_BYTES_A_CALL = 16 * 1024
 
-# Below this, each piece of a request's work takes a few milliseconds at most, and sending it to a
-# thread would double its cost. An agent's request of 200 KB is within it.
+# Below these, each piece of a request's work takes a few milliseconds at most, and sending it to a
+# thread would double its cost. An agent's request of 200 KB is within them.
 _INLINE_BYTES = 2 * MIB
-_UNCOUNTED_BYTES = 2**16
+_INLINE_REPLY_BYTES = 2**16
+_INLINE_ANSWER_LENGTH = 16_000
+_INLINE_CALLS = 16
+
 _LARGE_BYTES = 8 * MIB
 _SHARE_FOR_LARGE = 7 / 8
 
@@ -146,10 +150,14 @@ def try_hold(size: int) -> bool:
     return True
 
 
-def mark_slow() -> None:
-    """Move the rest of the current request's work to a thread, however little memory it takes."""
+def hold_answer(length: int, calls: int) -> None:
+    """Count an answer of so many characters and tool calls. Raises LimitExceeded.
+
+    Judging a long one is slow however little memory it takes, so the request moves to a thread.
+    """
     if reservation := _current.get():
-        reservation.is_slow = True
+        reservation.add(2 * length + _BYTES_A_CALL * (calls or 1))
+        reservation.is_slow |= length > _INLINE_ANSWER_LENGTH or calls > _INLINE_CALLS
 
 
 def keep_for(task: asyncio.Task[None]) -> None:
@@ -175,7 +183,7 @@ async def compute(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
 async def parse(read: Callable[..., T], content: bytes, **kwargs: object) -> T:
     """Compute `read(content)`, and count the memory that its JSON takes meanwhile."""
     reservation = _current.get()
-    if reservation is None or len(content) < _UNCOUNTED_BYTES:
+    if reservation is None or len(content) < _INLINE_REPLY_BYTES:
         return await compute(read, content, **kwargs)
 
     def counted() -> T:

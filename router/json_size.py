@@ -20,6 +20,8 @@ _STEP = 2**16
 # Long numbers are slow to parse, so they count as several values.
 _BYTES_A_VALUE = 24
 _QUICK_BYTES = 2**18
+# From this length, numpy searches several times as fast as `bytes` does.
+_ARRAY_BYTES = 2**13
 
 
 class JsonSize(NamedTuple):
@@ -33,17 +35,17 @@ class JsonSize(NamedTuple):
 
 def most_values(raw: bytes) -> int:
     """A quick upper bound on the values, which counts the punctuation inside strings too."""
-    return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    if len(raw) < _ARRAY_BYTES:
+        return raw.count(b",") + raw.count(b"[") + raw.count(b"{")
+    codes = np.frombuffer(raw, np.uint8)
+    return sum([int(np.count_nonzero(codes == mark)) for mark in b",[{"])
 
 
 def estimate(raw: bytes, stop_above: int) -> JsonSize:
     """As `measure`, but for short JSON that is mostly text it counts inside strings too."""
     most = len(raw) // _BYTES_A_VALUE
-    if len(raw) <= _QUICK_BYTES and most <= stop_above:
-        codes = np.frombuffer(raw, np.uint8)  # It counts several times as fast as bytes do.
-        if (values := sum(int(np.count_nonzero(codes == mark)) for mark in b",[{")) <= most:
-            has_escape = ((codes[:-1] == ord("\\")) & (codes[1:] == ord("u"))).any()
-            return JsonSize(values, len(raw) if has_escape or not raw.isascii() else 0)
+    if len(raw) <= _QUICK_BYTES and most <= stop_above and (values := most_values(raw)) <= most:
+        return JsonSize(values, len(raw) if _is_wide(raw) else 0)
     return measure(raw, stop_above)
 
 
@@ -88,4 +90,9 @@ def has_too_many_values(text: str) -> bool:
 
 
 def _is_wide(text: bytes) -> bool:
-    return not text.isascii() or b"\\u" in text
+    if not text.isascii():
+        return True
+    if len(text) < _ARRAY_BYTES:
+        return b"\\u" in text
+    codes = np.frombuffer(text, np.uint8)
+    return bool(((codes[:-1] == ord("\\")) & (codes[1:] == ord("u"))).any())
