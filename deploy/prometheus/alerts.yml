@@ -241,6 +241,14 @@ groups:
           summary: "{{ $labels.instance }} has made decisions that were never stored."
           runbook: docs/runbook.md#demurdecisionsdropped
 
+      - alert: DemurRedisEvicting
+        expr: demur_redis_evicting == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Redis of {{ $labels.instance }} will delete labels and reviews once it is full."
+          runbook: docs/runbook.md#demurredisevicting
+
       - alert: DemurReloadFailed
         expr: increase(demur_reloads_total{outcome!="ok"}[30m]) > 0
         labels: {severity: warning}

@@ -186,6 +186,10 @@ HISTORIES = {
         [series("demur_store_dropped_decisions_total", "+1")],
         [series("demur_store_dropped_decisions_total", 9)],
     ),
+    "DemurRedisEvicting": (
+        [series("demur_redis_evicting", 0, 1)],
+        [series("demur_redis_evicting", 0, "0+0x119 1")],
+    ),
     "DemurReloadFailed": (
         [series("demur_reloads_total", "0+0x110 1+0x10", outcome="needs_restart")],
         [series("demur_reloads_total", "+1", outcome="ok")],
