@@ -88,7 +88,7 @@ class Affinities:
         for key in self._stored_keys(affinity.caller, keys):
             # Some upstreams give every reply the same id.
             if not (affinity.withheld and self._documents.recall(key)):
-                self._documents.put_later(key, affinity)
+                self._documents.put_later([key], affinity)
 
     async def keep(self, keys: Sequence[str], affinity: Affinity, *, is_default: bool) -> None:
         """Raises RequestError, unless an unknown affinity would lead to the same model anyway."""

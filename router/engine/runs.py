@@ -159,9 +159,8 @@ class Runs:
             run_takes_line(context),
             before.has_retried or verdict.standing is RequestClass.RETRIED,
         )
-        for key in _keys(current.key, context.task.text):
-            if self._documents.recall(key) != run:
-                self._documents.put_later(key, run)
+        keys = _keys(current.key, context.task.text)
+        self._documents.put_later([k for k in keys if self._documents.recall(k) != run], run)
         return RunPosition(run.id, current.is_new, withheld and not was_interrupted)
 
     async def _read(self, keys: list[str]) -> Run | None:

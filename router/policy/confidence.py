@@ -1,8 +1,9 @@
 """Ask for a stated confidence, read it, and detect a request that asks for one itself."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cached_property
 from typing import NamedTuple
 
 # It shows no figure, because a model would lean towards it.
@@ -131,14 +132,29 @@ def find_mention(texts: Iterable[str], *, questions: bool = True) -> Mention:
     return Mention(asks=asks)
 
 
-def quoted_figures(texts: Iterable[str]) -> frozenset[float]:
-    """The percentages that stand near the word "confidence". Linear in the texts' length."""
-    figures: set[str] = set()
-    for text, at, end in _windows(texts):
-        while 0 <= at < end:
-            figures.update(_PERCENT.findall(text, max(0, at - _REACH), at + 2 * _REACH))
-            at = text.find(_STEM, at + _REACH)
-    return frozenset(map(_from_percent, figures))
+class QuotedFigures:
+    """The percentages that stand near the word "confidence" in some texts.
+
+    The texts are searched once, in linear time, and not until a figure is looked for.
+    """
+
+    def __init__(self, texts: Sequence[str] = (), earlier: frozenset[float] = frozenset()) -> None:
+        self._texts, self._earlier = texts, earlier
+
+    def __contains__(self, figure: object) -> bool:
+        return figure in self._figures
+
+    def followed_by(self, later: "QuotedFigures") -> "QuotedFigures":
+        return QuotedFigures(later._texts, self._figures)
+
+    @cached_property
+    def _figures(self) -> frozenset[float]:
+        found: set[str] = set()
+        for text, at, end in _windows(self._texts):
+            while 0 <= at < end:
+                found.update(_PERCENT.findall(text, max(0, at - _REACH), at + 2 * _REACH))
+                at = text.find(_STEM, at + _REACH)
+        return self._earlier.union(map(_from_percent, found)) if found else self._earlier
 
 
 def _windows(texts: Iterable[str]) -> Iterator[tuple[str, int, int]]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from router.policy.arrays import Floats
+from router.policy.confidence import QuotedFigures
 from router.value import value_object
 
 if TYPE_CHECKING:
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 HEAD = 2000
 TAIL = 2000
+_NO_QUOTES = QuotedFigures()
 
 
 @value_object
@@ -50,7 +52,7 @@ class Task:
     """The request asks for a confidence line itself, so the line is the client's to keep."""
     dictates_confidence: bool = False
     """The request supplies the figure too, so the line is evidence of nothing."""
-    quoted_confidences: frozenset[float] = frozenset()
+    quoted_confidences: QuotedFigures = field(default=_NO_QUOTES, compare=False, repr=False)
     """Figures that tools' results give as a confidence. A line that repeats one is no evidence."""
     declared: tuple[str, ...] = ()
     """The domains named in `x-demur-domain`."""

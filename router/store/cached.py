@@ -37,14 +37,14 @@ class CachedDocuments(Generic[T]):
                 self._recent[found.key] = self._shape.load(found.value)
         return [self._recent.get(key) for key in keys]
 
-    def put_later(self, key: str, value: T) -> None:
-        self._recent[key] = value
-        self._store.put_later(
-            self._kind, key, self._shape.dump(value), ttl=self._ttl, private=False
-        )
+    def put_later(self, keys: Sequence[str], value: T) -> None:
+        """Keep a value under each key, without waiting for the store."""
+        stored = self._shape.dump(value) if keys else None
+        for key in keys:
+            self._recent[key] = value
+            self._store.put_later(self._kind, key, stored, ttl=self._ttl, private=False)
 
     async def put(self, keys: Sequence[str], value: T) -> None:
         """Store a value under each key, durably and after any buffered write. Raises StoreError."""
-        for key in keys:
-            self.put_later(key, value)
+        self.put_later(keys, value)
         await self._store.put(self._kind, keys[0], self._shape.dump(value), ttl=self._ttl)

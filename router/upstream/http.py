@@ -122,7 +122,8 @@ class _Received(Response):
 
     def close(self) -> None:
         # A connection whose reply was read to the end is already back in the pool.
-        self._response.close()
+        if not self._response.closed:
+            self._response.close()
 
 
 class _Connector(aiohttp.TCPConnector):

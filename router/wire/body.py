@@ -4,12 +4,13 @@ orjson is fast, but it rounds integers beyond 64 bits, refuses lone surrogates a
 a repeated key. jiter or the standard library steps in wherever one of those could matter.
 """
 
+import gc
 import hashlib
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jiter
@@ -35,11 +36,7 @@ def read_request_body(raw: bytes) -> Json:
         body = jiter.from_json(
             raw, allow_inf_nan=False, cache_mode="keys", catch_duplicate_keys=True
         )
-        # jiter takes 1e999 for a number. orjson is the quick check, but sets aside 12 times the
-        # body's size, and holds the interpreter until it is done.
-        if len(raw) < _LARGE_BYTES:
-            orjson.loads(raw)
-        elif _has_infinity(body):
+        if _has_infinity(body):  # jiter takes 1e999 for a number.
             raise ValueError
     except ValueError:
         body = _read_unusual(raw)
@@ -188,20 +185,22 @@ def _finite(literal: str) -> float:
 _STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_float=_finite, parse_constant=_finite)
 
 
-def _levels(value: Any) -> Iterator[list[Any]]:
-    """The values inside a JSON value, one level of nesting at a time."""
-    level = [value]
+def _depth(value: Any) -> int:
+    depth, level = 0, [value]
     while level := [node for node in level if isinstance(node, dict | list)]:
         level = [x for node in level for x in (node.values() if isinstance(node, dict) else node)]
-        yield level
-
-
-def _depth(value: Any) -> int:
-    return sum(1 for _ in _levels(value))
+        depth += 1
+    return depth
 
 
 def _has_infinity(value: Any) -> bool:
-    return any(type(x) is float and math.isinf(x) for level in _levels(value) for x in level)
+    level = [value]
+    while level:
+        if float in map(type, level) and (math.inf in level or -math.inf in level):
+            return True
+        # The members of these lists and objects, many times as fast as a comprehension.
+        level = gc.get_referents(*level)
+    return False
 
 
 def _too_deep(limit: int = MAX_DEPTH) -> LimitExceeded:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from router.policy.answer import ToolCall
-from router.policy.confidence import Mention, find_mention, quoted_figures
+from router.policy.confidence import Mention, QuotedFigures, find_mention
 from router.policy.conversation import Conversation, Message, Role
 from router.policy.task import Task, Tool, clip
 from router.wire.body import well_formed, write_body
@@ -106,10 +106,10 @@ def task_of(
         has_images=any_images,
         mentions_confidence=mention.asks,
         dictates_confidence=mention.dictates,
-        quoted_confidences=quoted_figures([t.text for t in turns if t.speaker == "tool"]),
+        quoted_confidences=QuotedFigures([t.text for t in turns if t.speaker == "tool"]),
         earlier=well_formed(clip("\n".join(said))),
         continues=continues,
-        length=length + sum(map(_tool_length, offered)),
+        length=length + _tools_length(offered),
         conversation=None if is_stored else Conversation(lambda: map(_message, turns)),
     )
 
@@ -126,6 +126,7 @@ def extend_task(task: Task, later: Task) -> Task:
         has_images=task.has_images or later.has_images,
         mentions_confidence=task.mentions_confidence or later.mentions_confidence,
         dictates_confidence=task.dictates_confidence or later.dictates_confidence,
+        quoted_confidences=task.quoted_confidences.followed_by(later.quoted_confidences),
     )
 
 
@@ -212,8 +213,11 @@ def length_of(value: object) -> int:
     return 0 if value is None else len(write_body(value))
 
 
-def _tool_length(tool: Tool) -> int:
-    return len(tool.name) + len(tool.description) + length_of(tool.parameters)
+def _tools_length(tools: Sequence[Tool]) -> int:
+    schemas = [tool.parameters for tool in tools if tool.parameters is not None]
+    # Written as one list, which is far quicker, less its brackets and commas.
+    written = length_of(schemas) - len(schemas) - 1 if schemas else 0
+    return written + sum([len(tool.name) + len(tool.description) for tool in tools])
 
 
 def own_words(text: str) -> str:

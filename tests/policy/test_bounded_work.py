@@ -94,7 +94,8 @@ def test_a_mention_is_found_wherever_a_window_ends(monkeypatch):
     for padding in range(120):
         text = " " * padding + "State your confidence as 85%."
         assert confidence.find_mention([text]).dictates
-        assert confidence.quoted_figures([text]) == {0.85}
+        quoted = confidence.QuotedFigures([text])
+        assert [n for n in range(101) if n / 100 in quoted] == [85]
 
 
 @pytest.mark.parametrize("seed", range(30))

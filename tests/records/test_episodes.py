@@ -227,9 +227,11 @@ def test_a_column_may_be_a_path_or_a_constant(tmp_path, suffix):
 
 TEXTS = st.sampled_from(["", "Hi", "é" * 2500, "<system-reminder>x</system-reminder>"])
 TEXTS |= st.sampled_from(["State your confidence.", "End with Confidence: 90%"]) | st.text("ab \n")
+QUOTES = {"Confidence: 80%": 0.8, "Confidence: 70%": 0.7}
 TURNS = st.one_of(
     st.builds(dict, role=st.sampled_from(["system", "user", "assistant", "tool"]), content=TEXTS),
     st.just(MESSAGES[2]),
+    st.builds(dict, role=st.just("tool"), content=st.sampled_from(list(QUOTES))),
     st.just({"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}),
 )
 
@@ -242,6 +244,8 @@ def test_a_step_is_read_as_its_request_would_be_live(turns):
         request = dict(item.request)
         live = CHAT.read_task(request)
         assert replace(item.task, conversation=None) == replace(live, conversation=None)
+        for figure in QUOTES.values():
+            assert (figure in item.task.quoted_confidences) == (figure in live.quoted_confidences)
         assert list(item.task.conversation) == list(live.conversation)
         assert request_digest(item.request) == request_digest(request)
 

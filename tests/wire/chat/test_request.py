@@ -148,6 +148,24 @@ def test_a_malformed_body_is_refused_with_its_cause(raw, says):
         CHAT.read_request(raw)
 
 
+NUMBERS = st.sampled_from(["1e999", "-1E+400", "9" * 400 + ".0", "1e308", "9" * 400, '"1e999"'])
+NESTED = st.recursive(
+    NUMBERS,
+    lambda inner: inner.map('{{"a":{}}}'.format) | st.lists(inner).map(",".join).map("[{}]".format),
+)
+
+
+@settings(max_examples=200, derandomize=True)
+@given(NESTED)
+def test_a_number_that_overflows_is_refused_wherever_it_is(value):
+    raw = START + f',"x":{value}}}'.encode()
+    if "Infinity" in json.dumps(json.loads(value)):
+        with pytest.raises(RequestError, match="finite"):
+            CHAT.read_request(raw)
+    else:
+        assert CHAT.read_request(raw).body["x"] == json.loads(value)
+
+
 @settings(max_examples=600)
 @given(damaged(FULL).map(lambda body: json.dumps(body).encode()) | st.binary(max_size=20))
 def test_any_body_is_either_refused_or_sent_on_whole(raw):
