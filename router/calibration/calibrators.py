@@ -5,7 +5,6 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
-from scipy.stats import mannwhitneyu
 
 from router.calibration.dataset import Dataset
 from router.calibration.domains import AssignedItems, thin_domains
@@ -35,10 +34,8 @@ from router.policy.signals import (
     GROUPS,
     IN_CONTEXT,
     MISFIT,
-    SIGNALS,
     TEXT_IN_CONTEXT,
     WeightPrior,
-    signal_name,
     weight_prior,
 )
 from router.value import value_object
@@ -50,7 +47,6 @@ MIN_SEARCH_CHANCE: dict[Prefer, float] = {"cost": 0.1, "coverage": 0.03}
 
 _MIN_ROWS = 20
 _USUAL_SHARE = 0.2
-_USEFUL_AUROC = 0.65
 _MAX_FORECAST_ROWS = 2_000
 _UNBOUNDED = 1e6
 # The groups that cost something, and are used only where they tell right from wrong.
@@ -159,7 +155,7 @@ class CalibratorFitter:
         calibrators = []
         for mask in self._masks[model]:
             rows = all_rows[mask.fitted_on[self._assigned.item[all_rows]]]
-            signals = _weighed(self._data.features, mask.groups)
+            signals = self._data.features_of(mask.groups)
             priors = [*_priors(SINGLE_FEATURES), *map(weight_prior, signals)]
             features = answer_features(self._data, self._assigned, model, rows, signals)
             features[:, SINGLE_FEATURES.index("missing")] = mask.scores[self._assigned.item[rows]]
@@ -247,15 +243,6 @@ def _priors(features: Sequence[str]) -> list[WeightPrior]:
     return [_PRIORS.get(name, WeightPrior()) for name in features]
 
 
-def _weighed(features: Sequence[str], groups: frozenset[str]) -> tuple[str, ...]:
-    """Return the features of these groups. Every calibrator weighs a schema violation."""
-    return tuple(
-        feature
-        for feature in features
-        if feature == MISFIT or not groups.isdisjoint(SIGNALS[signal_name(feature)].groups)
-    )
-
-
 def _ranges(
     names: Sequence[str], priors: Sequence[WeightPrior], features: Floats
 ) -> tuple[Floats, Floats]:
@@ -306,25 +293,4 @@ def _is_useful(data: Dataset, model: int, group: str) -> bool:
         # Where a request is one message, the signals of `tool_calls` have read all of it.
         rows = np.flatnonzero(data.having(model, [group])).tolist()
         return any(len(data.items[row].task.conversation or ()) > 1 for row in rows)
-    return group not in _OPTIONAL or _separates(data, model, group)
-
-
-def _separates(data: Dataset, model: int, group: str) -> bool:
-    """Say whether a signal, or a group's at their prior weights, runs higher for right answers.
-
-    A confidence or a rating is presumed to, until there are enough labels to show otherwise.
-    """
-    having = data.having(model, [group]) & data.labelled[:, model]
-    if group in SIGNALS:
-        values = data.signals[having, model, data.features.index(group)]
-    else:
-        names = _weighed(data.features, frozenset([group]))
-        signals = data.signals[having, model][:, list(map(data.features.index, names))]
-        values = signals @ [weight_prior(name).centre * (name != MISFIT) for name in names]
-    correct = data.correct[having, model]
-    if correct.all() or not correct.any() or np.ptp(values) == 0:
-        return False
-    test = mannwhitneyu(values[correct], values[~correct], alternative="greater")
-    pairs = correct.sum() * (~correct).sum()
-    highest_auroc = test.statistic / pairs + 2 * np.sqrt((len(correct) + 1) / (12 * pairs))
-    return bool(test.pvalue < 0.025 or (group in SIGNALS and highest_auroc >= _USEFUL_AUROC))
+    return group not in _OPTIONAL or data.separates(model, group)

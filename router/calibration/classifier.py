@@ -194,7 +194,7 @@ def fit_wording(data: Dataset, model: int) -> Regression | None:
     This also fills in each answer's wording signal in `data`, out of fold.
     """
     terms = data.answer_terms[model]
-    answered = np.array([row for row in terms if data.complete[row, model]], np.int64)
+    answered = np.array([row for row in sorted(terms) if data.complete[row, model]], np.int64)
     rows = answered[data.labelled[answered, model]]
     if len(rows) < _MIN_WORDING_ANSWERS or len(set(data.folds[rows].tolist())) < FOLDS:
         return None

@@ -8,6 +8,7 @@ from hashlib import sha256
 from zlib import crc32
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
 from router.calibration.judge_errors import PassRates, estimate_pass_rates
 from router.calibration.labels import is_trusted, items_to_fit, with_trusted_labels
@@ -20,7 +21,15 @@ from router.policy.cascade import relation_table
 from router.policy.guards import is_stopped
 from router.policy.profile import Profile
 from router.policy.settings import EXTERNAL_SIGNALS, RATINGS, Settings
-from router.policy.signals import GROUPS, SIGNALS, is_complete, read_evidence, signal_name
+from router.policy.signals import (
+    GROUPS,
+    MISFIT,
+    SIGNALS,
+    is_complete,
+    read_evidence,
+    signal_name,
+    weight_prior,
+)
 from router.policy.task import Task
 from router.records.record import Item
 from router.value import value_object
@@ -34,6 +43,7 @@ MAX_FITTED = 10_000
 MIN_KEYED_ANSWERS = 5
 MAX_KEYED_FEATURES = 64
 """A feature that the data names needs this many answers, and a signal keeps its commonest."""
+_USEFUL_AUROC = 0.65
 
 # By feature: the item, the model and the value of each answer that has it.
 _Keyed = dict[str, list[tuple[int, int, float]]]
@@ -94,6 +104,34 @@ class Dataset:
         columns = [self.complete[:, model], *(self.groups[group][:, model] for group in groups)]
         having: Bools = np.logical_and.reduce(columns)
         return having
+
+    def features_of(self, groups: frozenset[str]) -> tuple[str, ...]:
+        """Return the features of these groups. Every calibrator weighs a schema violation."""
+        return tuple(
+            feature
+            for feature in self.features
+            if feature == MISFIT or not groups.isdisjoint(SIGNALS[signal_name(feature)].groups)
+        )
+
+    def separates(self, model: int, group: str) -> bool:
+        """Say whether a signal, or a group's at their prior weights, runs higher for right answers.
+
+        A confidence or a rating is presumed to, until there are enough labels to show otherwise.
+        """
+        having = self.having(model, [group]) & self.labelled[:, model]
+        if group in SIGNALS:
+            values = self.signals[having, model, self.features.index(group)]
+        else:
+            names = self.features_of(frozenset([group]))
+            signals = self.signals[having, model][:, list(map(self.features.index, names))]
+            values = signals @ [weight_prior(name).centre * (name != MISFIT) for name in names]
+        correct = self.correct[having, model]
+        if correct.all() or not correct.any() or np.ptp(values) == 0:
+            return False
+        test = mannwhitneyu(values[correct], values[~correct], alternative="greater")
+        pairs = correct.sum() * (~correct).sum()
+        highest_auroc = test.statistic / pairs + 2 * np.sqrt((len(correct) + 1) / (12 * pairs))
+        return bool(test.pvalue < 0.025 or (group in SIGNALS and highest_auroc >= _USEFUL_AUROC))
 
     def to_fit_on(self, rows: Ints) -> Ints:
         """Keep at most `MAX_FITTED` rows, taken from each domain in turn to keep rare ones."""
@@ -219,9 +257,7 @@ def build_dataset(items: Sequence[Item], settings: Settings, costs: Mapping[str,
         relations=np.zeros((*shape, len(models)), np.int64),
         answer_terms=[{} for _ in models],
     )
-    keyed: _Keyed = {}
-    for row, item in enumerate(items):
-        _fill(data, keyed, row, item, settings)
+    keyed = _read_answers(data, settings)
     for signal in set(EXTERNAL_SIGNALS) - settings.external_signals:
         data.groups[signal][:] = False
     return with_labels(_with_keyed(data, keyed), items, settings)
@@ -266,13 +302,37 @@ def _with_keyed(data: Dataset, keyed: _Keyed) -> Dataset:
     return replace(data, features=(*data.features, *kept), signals=signals)
 
 
-def _fill(data: Dataset, keyed: _Keyed, row: int, item: Item, settings: Settings) -> None:
+def _read_answers(data: Dataset, settings: Settings) -> _Keyed:
+    """Fill in the data's arrays, and return the features that have no column yet.
+
+    Comparing a text with its context is most of the work. Beyond `MAX_FITTED` items, that goes on
+    only if it has told some model's right answers from its wrong ones.
+    """
+    keyed: _Keyed = {}
+    first = data.to_fit_on(rows := np.arange(len(data.items)))
+    for row in first.tolist():
+        _fill(data, keyed, row, settings, compares_text=True)
+    if rest := np.setdiff1d(rows, first).tolist():
+        so_far = with_labels(data, data.items, settings)
+        helps = any(so_far.separates(m, "text_in_context") for m in range(len(data.models)))
+        data.groups["text_in_context"] &= helps
+        for row in rest:
+            _fill(data, keyed, row, settings, compares_text=helps)
+    return keyed
+
+
+def _fill(
+    data: Dataset, keyed: _Keyed, row: int, settings: Settings, *, compares_text: bool
+) -> None:
+    item = data.items[row]
+    task_of_text = item.task if compares_text else replace(item.task, conversation=None)
     normalized: list[NormalizedAnswer | None] = []
     for model, name in enumerate(data.models):
         if (record := item.records.get(name)) is None:
             normalized.append(None)
             continue
-        evidence = read_evidence(item.task, record.answer)
+        task = item.task if record.answer.tool_calls else task_of_text
+        evidence = read_evidence(task, record.answer)
         normalized.append(evidence.normalized)
         data.recorded[row, model] = True
         data.stopped[row, model] = stopped = is_stopped(settings, item.task, record.answer)

@@ -7,10 +7,13 @@ from dataclasses import replace
 
 import pytest
 
+from router.calibration import dataset
 from router.policy.answer import Answer, Attempt, ToolCall
 from router.policy.context import prepare
 from router.policy.decide import decide
+from router.policy.settings import Settings
 from router.policy.signals import read_evidence
+from router.records.items import group_items
 from router.records.record import Record
 from router.wire.chat import CHAT
 from tests.support.synthetic import make_policy, make_records
@@ -128,6 +131,20 @@ def test_the_signals_are_missing_where_the_provider_holds_the_history(policy):
 
 def test_a_profile_that_has_no_use_for_them_does_not_read_them():
     assert "unsupported_share" not in make_policy(make_records(count=100)).profile.signals
+
+
+@pytest.mark.parametrize("helps", [True, False])
+def test_of_many_texts_all_are_compared_with_their_context_only_if_that_helps(monkeypatch, helps):
+    monkeypatch.setattr(dataset, "MAX_FITTED", 40)
+    records, claim = [], CLAIM.format("gold", 30, "bikes")
+    for n in range(100):
+        correct, request = n % 3 > 0, retrieval(f"{claim} ({n})")
+        said = claim if correct == helps else CLAIM.format("platinum", 500, "yachts")
+        records.append(Record(f"text{n}", "m", correct, request, Answer(said)))
+        records.append(Record(f"call{n}", "m", correct, cancellation(f"R{n}"), cancel(f"R{n}")))
+    data = dataset.build_dataset(group_items(records), Settings(("m",)), {})
+    assert data.groups["text_in_context"].sum() == (100 if helps else 0)
+    assert data.groups["text"].sum() == data.groups["calls_in_context"].sum() == 100
 
 
 @pytest.mark.parametrize(
