@@ -22,7 +22,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-RECORD_FLOORS = {10_000: Cost(25, 1500), 100_000: Cost(90, 1500)}
+RECORD_FLOORS = {10_000: Cost(30, 400), 100_000: Cost(120, 800)}
 MAX_GROWTH = 12
 """Of either cost, for ten times the records."""
 EPISODES = 3000
