@@ -1,7 +1,8 @@
-"""The decorator for a plain value."""
+"""The decorators for a plain value, and for an attribute that is computed once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from typing import Any, Generic, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
@@ -14,3 +15,20 @@ def value_object(cls: type[T]) -> type[T]:
     build, and a request builds dozens.
     """
     return dataclass(slots=True, unsafe_hash=True)(cls)
+
+
+class cached_property(Generic[T]):
+    """`functools.cached_property` without its lock.
+
+    In Python 3.11 all instances share that lock, so the event loop would wait for a thread that
+    is reading some other, huge request.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._name] = self._compute(instance)
+        return value

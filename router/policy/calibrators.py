@@ -11,7 +11,6 @@ one request without arrays, and tests/policy/test_calibrators.py holds each to i
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import repeat
 from operator import mul
 
@@ -21,7 +20,7 @@ from router.policy.agreement import Relation
 from router.policy.arrays import MAX_LOG_ODDS, Bools, Floats, Ints, Row
 from router.policy.settings import Prefer
 from router.policy.signals import MISFIT, Evidence
-from router.value import value_object
+from router.value import cached_property, value_object
 
 PRIOR_FEATURES = ("base", "ease", "ease_for_all")
 SINGLE_FEATURES = (*PRIOR_FEATURES, "missing")

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
-from functools import cached_property
 from typing import NamedTuple
+
+from router.value import cached_property
 
 # It shows no figure, because a model would lean towards it.
 INSTRUCTION = (

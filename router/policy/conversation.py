@@ -7,7 +7,6 @@ import re
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from enum import StrEnum
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -15,7 +14,7 @@ from router.policy.answer import ToolCall
 from router.policy.json_values import NOT_JSON, leaves, parse_json
 from router.policy.lookup import Passage, SearchText
 from router.policy.words import fold
-from router.value import value_object
+from router.value import cached_property, value_object
 
 _OPENING = 240
 """How much of a result is read to tell how the call went."""

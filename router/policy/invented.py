@@ -7,7 +7,6 @@ and ids for what it creates. So a value is suspect only if it must refer to some
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 from router.policy.conversation import Conversation, ResultKind, Role
 from router.policy.lookup import Passage, SearchText
@@ -15,6 +14,7 @@ from router.policy.provenance import Argument, Kind, Source, Sources
 from router.policy.task import Task
 from router.policy.tool_names import ResolvedCall, name_words
 from router.policy.words import fold
+from router.value import cached_property
 
 # By the last word of an argument's name, without a plural's "s".
 _ID_NAMES = frozenset(["id", "uid", "uuid", "guid", "sku", "iban", "phone", "zip"])

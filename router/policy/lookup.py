@@ -7,12 +7,13 @@ A search reads the text a few times at most, and examines a bounded number of ma
 import re
 import string
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from itertools import accumulate, islice
 
 from router.policy.arrays import Hashes
 from router.policy.dates import Date, dates_in
 from router.policy.words import UNSPACED, fold, read_words
+from router.value import cached_property
 
 MAX_CHARACTERS = 4_000_000
 """Of longer texts, the end is kept. No model reads as much."""

@@ -1,7 +1,6 @@
 """What a signal is given to read: an answer and its task, parsed once."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +15,7 @@ from router.policy.steps import Step
 from router.policy.task import Task, Tool
 from router.policy.terms import answer_terms, relevance
 from router.policy.tool_names import resolve_calls
+from router.value import cached_property
 
 _MAX_VALUES = 50
 

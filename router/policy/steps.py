@@ -7,7 +7,6 @@ value is no source for it.
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import islice
 
 from router.policy.answer import Answer
@@ -19,6 +18,7 @@ from router.policy.support import NEGATIONS, Support, read_support
 from router.policy.task import Task, Tool, clip
 from router.policy.tool_names import ResolvedCall, resolve_calls
 from router.policy.words import STEM, fold
+from router.value import cached_property
 
 _MAX_CALLS = 16
 _MAX_EXCHANGES = 50
