@@ -9,6 +9,7 @@ import os
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,10 +37,12 @@ _FIELDS: dict[Api, str] = {
     "chat": "messages tools tool_choice parallel_tool_calls functions function_call "
     "response_format temperature top_p max_tokens max_completion_tokens stop n seed "
     "presence_penalty frequency_penalty logit_bias logprobs top_logprobs reasoning_effort "
-    "verbosity modalities audio web_search_options store stream user safety_identifier",
+    "verbosity modalities audio web_search_options store stream stream_options user "
+    "safety_identifier prompt_cache_key",
     "responses": "input instructions prompt previous_response_id conversation tools tool_choice "
     "parallel_tool_calls max_tool_calls text temperature top_p max_output_tokens reasoning include "
-    "top_logprobs truncation context_management background store stream user safety_identifier",
+    "top_logprobs truncation context_management background store stream user safety_identifier "
+    "prompt_cache_key",
     "messages": "messages system tools tool_choice mcp_servers container output_config "
     "output_format temperature top_p top_k max_tokens stop_sequences thinking context_management "
     "stream",
@@ -143,22 +146,27 @@ class Guardrail(CustomGuardrail):
         """Judge nothing inside LiteLLM's router, where a fallback would follow a refusal."""
 
     def _route(self, data: Json) -> str | None:
-        """The model that was asked for, or else the one that a fallback or an alias led to."""
-        names = (
-            data.get("model"),
-            dig(data, "litellm_metadata", "model_group"),
-            dig(data, "metadata", "model_group"),
-        )
+        """The model that was asked for, or else the one that the request reached.
+
+        It may do so by a fallback, an alias, a deployment's id or the provider's name for a model.
+        """
+        # LiteLLM writes one of these, and the other is the client's.
+        is_chat = _path(data).endswith(PATHS["chat"])
+        holders = ("metadata", "litellm_metadata") if is_chat else ("litellm_metadata", "metadata")
+        keys = product(holders, ("model_group", "deployment_model_name"))
+        names = (data.get("model"), *(dig(data, *each) for each in keys))
         return next((n for n in names if isinstance(n, str) and n in self._routes), None)
 
     async def _judge(self, route: str, api: Api, data: Json, key: Any, reply: bytes) -> _Written:
         body = {name: data[name] for name in _FIELDS[api].split() if data.get(name) is not None}
+        if data.get("_litellm_strip_stream_usage"):
+            body.pop("stream_options", None)  # LiteLLM asked for the usage, and not the client.
         sent: Mapping[str, str] = dig(data, "proxy_server_request", "headers") or {}
         headers = {name: sent[name] for name in _HEADERS if name in sent}
         headers["x-demur-stream"] = "hold"
         request = work.local_request(work.api_path(api), body | {"model": route}, headers=headers)
         given = Translated(200, (), reply)
-        request = replace(request, given=given, credential=_credential(key))
+        request = replace(request, given=given, credential=_credential(key, data))
 
         async def judge(thread: RuntimeThread) -> _Written:
             call = await thread.call(request)
@@ -172,15 +180,21 @@ class Guardrail(CustomGuardrail):
         return await self._gate.arun(judge)
 
 
-def _credential(key: Any) -> bytes:
+def _credential(key: Any, data: Json) -> bytes:
     """What tells a caller from others. One that LiteLLM admits by a JWT has no key."""
-    return str(key.api_key or (key.org_id, key.team_id, key.user_id, key.end_user_id)).encode()
+    caller = key.api_key or (key.org_id, key.team_id, key.user_id, key.end_user_id)
+    # The engine is not given `metadata`, which is where Messages names the end user.
+    end_user = dig(data, "metadata", "user_id")
+    return str((caller, end_user) if end_user else caller).encode(errors="backslashreplace")
+
+
+def _path(data: Json) -> str:
+    return urlsplit(str(dig(data, "proxy_server_request", "url"))).path.rstrip("/")
 
 
 def _api(data: Json, route: str) -> Api:
-    path = urlsplit(str(dig(data, "proxy_server_request", "url"))).path.rstrip("/")
     for api, ending in PATHS.items():
-        if path.endswith(ending):
+        if _path(data).endswith(ending):
             return api
     message = f"Demur cannot judge this endpoint. Ask {route} on {', '.join(PATHS.values())}."
     raise _Stopped(_Written(400, {}, write_error(400, "unsupported_endpoint", message)))

@@ -51,8 +51,13 @@ def test_a_rejection_goes_back_to_the_model_with_its_note(rig, reviewer, judge):
 
 @pytest.mark.parametrize(
     "caller",
-    [lambda name: {"user": name}, lambda name: {"auth": {"user_id": name}}],
-    ids=["one key", "a token and no key"],
+    [
+        lambda name: {"user": name},
+        lambda name: {"prompt_cache_key": name},
+        lambda name: {"metadata": {"user_id": name}},
+        lambda name: {"auth": {"user_id": name}},
+    ],
+    ids=["user", "prompt_cache_key", "metadata", "a token and no key"],
 )
 def test_an_approval_reaches_no_other_user(reviewer, judge, caller):
     rule(reviewer, judge(**caller("ann"))["review_id"], "approve").raise_for_status()

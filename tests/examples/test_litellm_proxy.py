@@ -40,6 +40,7 @@ def routes(profile):  # noqa: F811
     example = shipped("guardrail-demur.yaml")["routes"]["assistant"] | {"models": ["small"]}
     return {
         "guarded": example,
+        "known": example,
         "chatty": example | {"text": "pass"},
         "polite": example | {"refusal": "notice"},
         "shadowed": example | {"mode": "shadow"},
@@ -57,6 +58,7 @@ def stack(server_loop, tmp_path_factory, profile):  # noqa: F811
     litellm_program()
     inner, front = (Rig(server_loop, tmp_path_factory.mktemp(name)) for name in ("inner", "front"))
     model = front.upstream = inner.upstream
+    model.is_polled = True
     rules = {"on_unknown": "commit", "tools": {"cancel_*": "escalate"}}
     behind_proxy = front.start(models=NATIVE, heartbeat=1e-6, text="pass", **rules)
     console = inner.start(models=NATIVE | {"plain": {}}, top={"routes": routes(profile)})
@@ -68,11 +70,14 @@ def stack(server_loop, tmp_path_factory, profile):  # noqa: F811
         params["api_base"] = model.url.removesuffix("/v1" * params["model"].startswith("anthropic"))
         config["model_list"].append(each)
     for name in [*routes(profile), "ungated"]:
-        upstream = "ungated" if name == "ungated" else "small"
+        upstream = {"ungated": "ungated", "known": "second"}.get(name, "small")
         params = {"model": f"openai/{upstream}", "api_base": model.url, "api_key": "provider-key"}
         params |= {"logprobs": True} if name == "calibrated" else {}
         params |= {"guardrails": ["demur"]} if name == "guarded" else {}
-        config["model_list"].append({"model_name": name, "litellm_params": params})
+        info = {"id": f"id-of-{name}"}
+        config["model_list"].append(
+            {"model_name": name, "litellm_params": params, "model_info": info}
+        )
     config["router_settings"]["default_fallbacks"] = ["ungated"]
     config["router_settings"]["fallbacks"] += [{"small": []}, {"large": []}]  # As in behind.yaml.
     config["router_settings"]["disable_cooldowns"] = True  # One test's outage is not the next's.
@@ -228,6 +233,19 @@ def test_demur_makes_any_further_call_itself(stack, model, route, second, api, s
     assert not {"authorization", "x-api-key"} & sent.headers.keys()
 
 
+@pytest.mark.parametrize("is_asked", [True, False])
+def test_a_retry_asks_for_usage_only_if_the_client_did(stack, model, is_asked):
+    model.script("small", LOOK_UP, answers("Which order?"))
+    stack.proxy.openai.chat.completions.create(
+        model="retrying",
+        messages=[{"role": "user", "content": "Where is my order?"}],
+        tools=TOOLS["chat"],
+        stream=True,
+        **{"stream_options": {"include_usage": True}} if is_asked else {},
+    ).response.read()
+    assert ("stream_options" in model.calls[1].body) == is_asked
+
+
 @both_ways
 def test_demur_translates_with_the_proxys_litellm_and_leaves_it_working(stack, model, stream):
     model.script("small", LOOK_UP)
@@ -284,6 +302,22 @@ def test_a_route_that_does_not_enforce_delivers_and_logs(stack, model, route, st
 def test_a_model_that_is_no_route_is_left_alone(stack, model, stream):
     text, reply = ask(stack.proxy, "chat", "ungated", "Cancel order A1.", stream)
     assert (text, "x-demur-decision" in reply.headers) == ("It is cancelled.", False)
+
+
+@EACH_API
+@both_ways
+@pytest.mark.parametrize("name", ["openai/second", "id-of-known"])
+def test_a_routes_model_is_judged_under_its_other_names(stack, model, name, api, stream):
+    model.script("second", CANCEL)
+    found = refusal(stack.proxy, api, name, unique("Cancel order A1."), stream)
+    assert (found.code, model.asked) == ("demur_escalate", ["second"])
+
+
+def test_a_client_cannot_name_a_laxer_route_in_its_metadata(stack, model):
+    model.script("second", CANCEL)
+    forged = {"litellm_metadata": {"model_group": "shadowed"}}
+    found = refusal(stack.proxy, "chat", "id-of-known", unique("Cancel A1."), extra_body=forged)
+    assert found.code == "demur_escalate"
 
 
 def test_a_fallbacks_reply_is_judged_too(stack, model):

@@ -119,6 +119,8 @@ def _choice(body, text, sure, tool, finish):
 class Upstream:
     def __init__(self):
         self.calls = []
+        self.is_polled = False
+        """Whether a gateway lists its models in the background. That is then no call."""
         self._scripts = {}
 
     def script(self, model, *replies):
@@ -141,6 +143,8 @@ class Upstream:
         await self._runner.cleanup()
 
     async def _handle(self, request):
+        if self.is_polled and request.method == "GET":
+            return web.Response(status=404)
         headers = {name.lower(): value for name, value in request.headers.items()}
         call = Call(request.method, request.raw_path, headers, await request.content.read())
         self.calls.append(call)
