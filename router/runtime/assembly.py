@@ -95,11 +95,13 @@ def _start_tracing() -> "Tracing | None":
     asked = next(filter(None, map(os.environ.get, _TRACING_VARIABLES)), "none")
     if asked.strip() == "none" or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
+    # A cluster may set these for every pod, so Demur must start whatever they say.
     try:
         from router.runtime.tracing import Tracing
 
         return Tracing()
     except ModuleNotFoundError as error:
-        # A cluster may set these for every pod, so Demur must still start.
         log.warning("OTEL_* asks for traces, and none are sent: %s. Install demur[otel].", error)
-        return None
+    except ValueError as error:
+        log.warning("OTEL_* asks for traces, and none are sent, as a setting is wrong: %s", error)
+    return None

@@ -6,7 +6,7 @@ A span holds what the decision log holds, so no prompt, answer or key. This modu
 `demur.decide` has the decision's fields as `demur.*` attributes, and its run as
 `gen_ai.conversation.id`. Its children are `chat MODEL`, for each answer, sample and judge call, and
 `demur.check`. The upstream is sent the decision's span as its parent. Audits and canaries run after
-the reply, and have no spans.
+the reply, and have no spans. Nor has a call that a gateway or the caller made.
 """
 
 import os
@@ -44,7 +44,8 @@ _decisions: ContextVar[list[Decision] | None] = ContextVar("decisions", default=
 class Tracing(DecisionObserver):
     """Owns a tracer provider, so that a host program's own is left alone.
 
-    Raises ModuleNotFoundError if the environment names an exporter that is not installed.
+    Raises ModuleNotFoundError if the environment names an exporter that is not installed, and
+    ValueError for a setting that OpenTelemetry refuses.
     """
 
     def __init__(self) -> None:
@@ -96,6 +97,7 @@ class _TracedDispatcher(Dispatcher):
         exchange.message = replace(exchange.message, headers=[*others, traceparent])
 
         decisions: list[Decision] = []
+        is_given = exchange.given is not None
         token = _decisions.set(decisions)
         try:
             await super().dispatch(path, exchange)
@@ -106,19 +108,22 @@ class _TracedDispatcher(Dispatcher):
         finally:
             _decisions.reset(token)
             if decisions and span.is_recording():
-                self._describe(span, decisions, made_calls=path is not None)
+                _describe(span, decisions[-1])
+                if path is not None:
+                    self._calls(span, decisions, is_given=is_given)
             span.end()
 
-    def _describe(self, span: Span, decisions: list[Decision], *, made_calls: bool) -> None:
-        """A request that waited for a review has two decisions, and the last is its outcome."""
-        last = decisions[-1]
-        span.set_attributes(_known(_decision_attributes(last)))
-        if last.reason in (Reason.UPSTREAM_FAULT, Reason.INTERNAL_ERROR):
-            _fail(span, last.reason.value)
-        route = self._engine.routes.get(last.route)
+    def _calls(self, span: Span, decisions: list[Decision], *, is_given: bool) -> None:
+        """A request that waited for a review has two decisions."""
+        route = self._engine.routes.get(decisions[-1].route)
         deployments = route.called if route else {}
-        for attempt in (a for each in decisions for a in each.attempts) if made_calls else ():
-            self._call(span, attempt, deployments.get(attempt.model), _attempt_attributes(attempt))
+        given = route.first.model if route and is_given else None
+        for attempt in (a for each in decisions for a in each.attempts):
+            if attempt.model == given:
+                given = None  # Any further call to that model is Demur's own.
+            else:
+                deployment = deployments.get(attempt.model)
+                self._call(span, attempt, deployment, _attempt_attributes(attempt))
             for call in attempt.extra_calls:
                 self._call(
                     span, call, deployments.get(call.model or ""), {"demur.signal": call.signal}
@@ -153,6 +158,12 @@ class _TracedDispatcher(Dispatcher):
         if call.fault:
             _fail(span, call.fault.value)
         span.end(round(call.ended * 1e9))
+
+
+def _describe(span: Span, decision: Decision) -> None:
+    span.set_attributes(_known(_decision_attributes(decision)))
+    if decision.reason in (Reason.UPSTREAM_FAULT, Reason.INTERNAL_ERROR):
+        _fail(span, decision.reason.value)
 
 
 def _decision_attributes(decision: Decision) -> dict[str, Any]:

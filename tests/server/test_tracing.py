@@ -1,8 +1,11 @@
 """Spans, as a loopback OTLP receiver gets them."""
 
+import json
+import os
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,9 +13,14 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 
 import demur as api
+from router.api import work
+from router.api.thread import Handle
+from router.config.load import load_config
+from router.upstream.translation import Translated
 from tests.support.calibrated import MATH, SURE
 from tests.support.demur import CLIENT_KEY, chat_body
 from tests.support.polling import eventually
+from tests.support.reviews import TOOLS
 from tests.support.upstream import fails, says
 
 TRACE, PARENT = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -126,10 +134,36 @@ def test_a_gate_joins_the_span_that_its_caller_is_in(exports, tmp_path):
     assert (attributes(span)["demur.action"], span.status.code) == ("abstain", 0)
 
 
-def test_a_missing_exporter_is_a_warning(exports, rig, monkeypatch, caplog):
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "carrier_pigeon")
+def test_only_demurs_own_call_has_a_span_where_a_gateway_made_the_first(exports, rig):
+    rig.start(on_unknown="commit", guards=["schema"], retries=1)
+    rig.upstream.script(None, says("Hi"))
+    call = {"id": "c0", "type": "function", "function": {"name": "unoffered", "arguments": "{}"}}
+    reply = {"choices": [{"message": {"tool_calls": [call]}, "finish_reason": "tool_calls"}]}
+    request = replace(
+        work.local_request(work.api_path("chat"), chat_body("Hello", tools=TOOLS), headers={}),
+        given=Translated(200, (), json.dumps(reply).encode()),
+    )
+
+    async def ask(thread):
+        return await (await thread.call(request)).read_all()
+
+    gate = Handle(load_config(rig.folder / "demur.yaml"), os.environ)
+    assert b"Hi" in gate.run(ask)
+    gate.thread.close()
+    assert sorted(span.name for span in spans(exports, 2)) == ["chat small", "demur.decide"]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "said"),
+    [
+        ("OTEL_TRACES_EXPORTER", "carrier_pigeon", "no exporter named 'carrier_pigeon'"),
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "256", "max_queue_size"),
+    ],
+)
+def test_a_bad_setting_is_a_warning(exports, rig, monkeypatch, caplog, variable, value, said):
+    monkeypatch.setenv(variable, value)
     assert rig.start().post("Hello").status_code == 400
-    assert "no exporter named 'carrier_pigeon'" in caplog.text
+    assert said in caplog.text
 
 
 def test_nothing_is_imported_unless_traces_are_asked_for(exports, monkeypatch):
