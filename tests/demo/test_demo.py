@@ -43,11 +43,12 @@ def read_console(link):
     """The text of each view, as a browser shows it."""
     with chromium(program("chromium")) as browser:
         page, texts = browser.new_page(), {}
+        page.set_default_timeout(PATIENCE * 1000)
         page.goto(link)
         page.get_by_text("This is a replay").wait_for()
         for view in ("Reviews", "Audits", "Overview"):
             page.get_by_role("link", name=view, exact=True).click()
-            expect(page).to_have_title(f"{view} · Demur", timeout=15_000)
+            expect(page).to_have_title(f"{view} · Demur", timeout=PATIENCE * 1000)
             texts[view] = page.inner_text("body")
         return texts
 

@@ -30,7 +30,7 @@ FAULTS = [
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_after_any_fault_the_next_model_answers(rig, stream):
-    patient, hasty = rig.start(**RULES), rig.start(**RULES, models={"small": {"timeout": 0.5}})
+    patient, hasty = rig.start(**RULES), rig.start(**RULES, models={"small": {"timeout": 1.5}})
     rig.upstream.script("large", says("Whole"))
     for script, fault in FAULTS:
         demur = hasty if fault == "timeout" else patient

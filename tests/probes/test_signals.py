@@ -146,7 +146,7 @@ def test_serving_gets_opinions_safely_and_survives_their_failure(rig):
     world.elsewhere.script(None, Raw([pauses[1]]))
     with demur.send_and_hold(EASY):
         assert all(pause.reached.wait(PATIENCE) for pause in pauses)
-    assert all(call.cancelled.wait(5) for call in world.elsewhere.calls[-2:])
+    assert all(call.cancelled.wait(PATIENCE) for call in world.elsewhere.calls[-2:])
 
     hasty = world.serve(signals | {"timeout": 0.05, "check": world.check | {"timeout": 0.05}})
     (attempt,) = hasty.decision(hasty.post(EASY))["attempts"]

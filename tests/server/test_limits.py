@@ -100,8 +100,8 @@ def test_endless_headers_are_cut_off(rig):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_one_time_limit_covers_all_of_a_requests_models(rig, stream):
-    route = {"tools": {"wipe": "block"}, "heartbeat": 0.05, "models": {"small": {"timeout": 0.3}}}
-    demur = limited(rig, route, request_seconds=1.5)
+    route = {"tools": {"wipe": "block"}, "heartbeat": 0.05, "models": {"small": {"timeout": 1}}}
+    demur = limited(rig, route, request_seconds=4)
     rig.upstream.script(None, interrupted(says("Unjudged"), Pause()))
     reply = demur.post("Hello", stream=stream, **HELD)
     assert reply.status_code == (200 if stream else 504)

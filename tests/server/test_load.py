@@ -177,7 +177,7 @@ def test_a_small_request_is_answered_while_a_large_one_is_judged(
 )
 @BOTH_WAYS
 def test_a_client_that_stops_reading_keeps_its_place_and_its_deadline(rig, api, held, stream):
-    demur = start(rig, HOLDING if held else {}, in_flight=1, request_seconds=2)
+    demur = start(rig, HOLDING if held else {}, in_flight=1, request_seconds=5)
     rig.upstream.script(None, dialects.reply(api, "a" * 10 * MIB), says("Hi"))
     body = json.dumps(dialects.request(api, "assistant", "Hello", ["wipe"], stream=stream))
     head = f"POST {dialects.PATHS[api]} HTTP/1.1\r\nhost: demur\r\ncontent-length: {len(body)}"

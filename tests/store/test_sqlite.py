@@ -308,6 +308,7 @@ def test_a_disk_that_hangs_is_noticed_and_given_up_on(path, connect, monkeypatch
 
 def test_a_deleted_file_is_noticed_and_started_anew(path, connect, monkeypatch):
     monkeypatch.setattr(sqlite_file, "_GONE_SECONDS", 1)
+    monkeypatch.setattr(sqlite_file, "_LOCK_SECONDS", 1)  # The two stores wait for each other.
     stores = connect(str(path)), connect(str(path))
     stores[0].put("k", "old", 1)
     assert stores[1].get("k", "old")
