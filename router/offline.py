@@ -285,7 +285,10 @@ def _with_budgets(
             raise ConfigError(f"max_{loss}: {error}") from None
     changed = config.routes[route].model_copy(update=budgets)
     if changed.settings().budgets != config.routes[route].settings().budgets:
-        messages.warn(f"A server keeps the configuration's budgets for {route}, and not these.")
+        messages.warn(
+            f"These budgets are only a trial. To serve them, set them on the route {route} in the "
+            "configuration."
+        )
     return config.model_copy(update={"routes": {**config.routes, route: changed}})
 
 

@@ -1,6 +1,7 @@
 """Fit a route's profile to its records."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -101,6 +102,7 @@ def calibrate(
         *describe_sources(of_route, settings),
         *describe_unlabelled(of_route, settings),
         *_describe_sample(data),
+        *_describe_rules(of_route, settings),
         *describe_ratings(items, settings),
     ]
     if unrecorded:
@@ -139,6 +141,21 @@ def _describe_sample(data: Dataset) -> Iterator[str]:
             "The labels that are not trusted pass wrong answers about as often as right ones, so "
             "nothing is fitted on them."
         )
+
+
+def _describe_rules(items: Sequence[Item], settings: Settings) -> Iterator[str]:
+    if settings.retries:
+        yield (
+            "With retries, the certificate leaves out each request that meets an objection, and "
+            "its run. Records do not show what a retry would have answered."
+        )
+    # A misspelt rule would hold nothing back, and nothing else would say so.
+    names = {tool.name for item in items for tool in item.task.tools}
+    names.update(c.name for i in items for r in i.records.values() for c in r.answer.tool_calls)
+    for key, rule in settings.tools.items() if names else ():
+        if not any(rule.covers(key, name) for name in names):
+            near = ", ".join(get_close_matches(key, sorted(names), 3, 0.0))
+            yield f"The rule for {key} matches no tool in the records. The nearest: {near}."
 
 
 def _signals_to_read(calibrators: Iterable[Calibrators]) -> frozenset[str]:

@@ -23,8 +23,8 @@ def describe_sources(items: Sequence[Item], settings: Settings) -> Iterator[str]
         if others := Counter(each or "no source" for each in sources if not settings.trusts(each)):
             named = ", ".join(name for name, _ in others.most_common(5))
             yield (
-                f"{others.total():,} of {len(sources):,} {what} are not from trusted_sources "
-                f"({named}), so they certify nothing."
+                f"{others.total():,} of {len(sources):,} {what} are not from trusted_sources, "
+                f"so they certify nothing. Their sources: {named}."
             )
 
 

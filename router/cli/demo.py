@@ -172,7 +172,7 @@ def _print_comparison(
     if gated.delivered:
         _paragraph(
             f"Of the {gated.delivered} answers delivered, {gated.wrong} were wrong: an error rate "
-            f"of {rate_cells(gated)[3]}."
+            f"of {rate_cells(gated)[3]}. To bound that instead, set max_error_rate."
         )
     if (gated.confident_failure_rate or 0) > budget:
         _paragraph(

@@ -189,8 +189,9 @@ async def look_up(
                 )
             if not await promotions.is_loaded():
                 notes.append(
-                    f"A running server has not loaded revision {from_file.revision} of the "
-                    "route's profile file. Send it SIGHUP, or restart it."
+                    f"A server that ran within {LOADED_SECONDS} s has not loaded revision "
+                    f"{from_file.revision} of the route's profile file. If it is still running, "
+                    "send it SIGHUP or restart it."
                 )
     except StoreError as error:
         notes.append(f"A promoted profile may be serving instead of the route's file. {error}")

@@ -138,6 +138,16 @@ def test_a_budget_that_cannot_be_met_gets_the_best_that_can(labelled):
         assert (policy.certificate().tools["refund"].coverage >= 0.1) == is_useful
 
 
+def test_a_rule_that_matches_no_tool_is_noted_and_so_are_retries(tmp_path):
+    tools = {"refunds": "escalate", "wip*": "block"}
+    route = config(tmp_path, tools, max_run_failure_rate="15%", retries=1)
+    notes = calibrate(episodes(labels=False, count=60), route).notes
+    (unmatched,) = [note for note in notes if "matches no tool" in note]
+    assert unmatched.startswith("The rule for refunds matches no tool")
+    assert "The nearest: refund, " in unmatched
+    assert any(note.startswith("With retries") for note in notes)
+
+
 def test_the_command_tries_a_budget_and_says_what_more_labels_would_buy(tmp_path):
     (tmp_path / "demur.yaml").write_text(json.dumps(config(tmp_path)))
     lines = map(json.dumps, episodes(labels=False, count=60))
@@ -148,7 +158,7 @@ def test_the_command_tries_a_budget_and_says_what_more_labels_would_buy(tmp_path
     assert "9% of runs" in said
     assert "at least 32 independent runs with an outcome, and there are 30" in said
     assert "times the labels" in said
-    assert "A server keeps the configuration's budgets" in said
+    assert "These budgets are only a trial" in said
     assert "The steps that were delivered before it did happen" in said
 
     result = run_here("evaluate", "runs.jsonl", "--max-run-failure-rate", "9%", cwd=tmp_path)

@@ -118,7 +118,7 @@ def test_commands_speak_of_the_profile_that_serves_and_a_new_file_wins(rig, prof
     write_profile(make_policy(make_records(count=28)).profile, own)
     shown = command(rig, "profile", "show")
     assert f"own.json, revision {revision(own)}" in shown.stdout
-    assert "A running server has not loaded" in shown.stderr
+    assert "has not loaded revision" in shown.stderr
     assert serves(rig.start(profile="own.json"), own)
 
 
