@@ -193,8 +193,9 @@ def _path(data: Json) -> str:
 
 
 def _api(data: Json, route: str) -> Api:
+    path = _path(data)
     for api, ending in PATHS.items():
-        if _path(data).endswith(ending):
+        if path.endswith(ending):
             return api
     message = f"Demur cannot judge this endpoint. Ask {route} on {', '.join(PATHS.values())}."
     raise _Stopped(_Written(400, {}, write_error(400, "unsupported_endpoint", message)))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from router.calibration.labels import route_records
+from router.calibration.labels import is_labelled, route_records
 from router.policy.decide import reply_rule
 from router.policy.settings import Settings
 from router.records.record import Item
@@ -41,7 +41,7 @@ def describe_unlabelled(items: Sequence[Item], settings: Settings) -> Iterator[s
         )
     ]
     losses = {budget.loss for budget in settings.budgets}
-    unknown = sum(all(r.correct is None for r in route_records(item, settings)) for item in gated)
+    unknown = sum(not is_labelled(item, settings) for item in gated)
     if unknown and losses != {"run_failure_rate"} and not any(item.in_sample for item in items):
         yield (
             f"{unknown:,} of {len(gated):,} gated requests have no label, so the certificate holds "

@@ -59,6 +59,11 @@ def route_records(item: Item, settings: Settings) -> list[Record]:
     return [item.records[model] for model in settings.models if model in item.records]
 
 
+def is_labelled(item: Item, settings: Settings) -> bool:
+    """Whether any answer of the route's own models has a label."""
+    return any(record.correct is not None for record in route_records(item, settings))
+
+
 def items_to_fit(items: Sequence[Item], settings: Settings) -> tuple[list[Item], list[bool]]:
     """Return the items with a label or in the sample, and whether a run's outcome labels each.
 
@@ -70,7 +75,7 @@ def items_to_fit(items: Sequence[Item], settings: Settings) -> tuple[list[Item],
     """
     runs_alone = {budget.loss for budget in settings.budgets} == {"run_failure_rate"}
     borrows = [
-        (runs_alone or not _is_labelled(item, settings)) and _takes_outcome(settings, item)
+        (runs_alone or not is_labelled(item, settings)) and _takes_outcome(settings, item)
         for item in items
     ]
     explained = {
@@ -82,7 +87,7 @@ def items_to_fit(items: Sequence[Item], settings: Settings) -> tuple[list[Item],
     for item, borrowed in zip(items, borrows, strict=True):
         if item.run and borrowed:
             chosen.append((_with_label(item, item.run.success or item.run.id in explained), True))
-        elif item.in_sample or _is_labelled(item, settings):
+        elif item.in_sample or is_labelled(item, settings):
             chosen.append((item, False))
     if not chosen:
         raise RecordError(NOTHING_LABELLED)
@@ -108,10 +113,6 @@ def _takes_outcome(settings: Settings, item: Item) -> bool:
     return any(
         recorded_rule(settings, item, r.answer) != "pass" for r in route_records(item, settings)
     )
-
-
-def _is_labelled(item: Item, settings: Settings) -> bool:
-    return any(record.correct is not None for record in route_records(item, settings))
 
 
 def _is_wrong(item: Item) -> bool:
