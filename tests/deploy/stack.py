@@ -137,10 +137,16 @@ class Stack(ExitStack):
         assert (done.returncode, done.stderr) == (0, "")
         return [json.loads(line) for line in done.stdout.splitlines()]
 
-    def admin(self, method, path, **given):
+    def admin(self, method, path, replica=REPLICAS[0], **given):
         key = SERVICES["traffic"]["environment"]["DEMUR_ADMIN_KEY"]
-        url, headers = f"{self.url(REPLICAS[0])}/demur/{path}", {"authorization": f"Bearer {key}"}
+        url, headers = f"{self.url(replica)}/demur/{path}", {"authorization": f"Bearer {key}"}
         return self.http.request(method, url, headers=headers, **given).raise_for_status().json()
+
+    def catch_up(self):
+        """Has each replica read what is in the store, which a scrape does not make it do."""
+        for replica in REPLICAS:
+            for path in ("routes", "reviews"):
+                self.admin("GET", path, replica)
 
     def count(self, metric, **labels):
         """The sum over the replicas, as they give it at this moment."""

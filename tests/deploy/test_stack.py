@@ -54,6 +54,7 @@ def world(tmp_path_factory):
 
         def sent():
             settle()
+            stack.catch_up()
             at, kinds = stack.scraped(), expected.grouped(events, lambda event: [event["event"]])
             decisions = [stack.admin("GET", f"decisions/{e['id']}") for e in kinds["request"]]
             for request, decision in zip(kinds["request"], decisions, strict=True):
