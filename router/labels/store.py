@@ -94,7 +94,7 @@ class LabelStore:
         """Store a run's label, and tell the routes in `counted_by`. It is safe to repeat."""
         status = await self._write(_OF_RUN, run, label, route, [])
         for each in () if label.is_judged else counted_by:
-            await self.append_events(each, RunLabelled(run, label.correct))
+            await self.append_events(each, RunLabelled(run, label.correct, label.source))
         return status
 
     async def labels(self, decision_id: str) -> list[Label]:

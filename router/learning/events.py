@@ -146,6 +146,7 @@ class RunLabelled:
 
     id: str
     success: bool
+    source: Source = "outcome"
 
 
 LearningEvent = (
@@ -186,7 +187,7 @@ _SHAPES: dict[str, Shape[Any]] = {
         CanaryGraded, "question", "revision", _DOMAINS, _ATTEMPT, "correct", "time"
     ),
     "run_seen": RUN_SEEN,
-    "run_labelled": Shape(RunLabelled, "id", "success"),
+    "run_labelled": Shape(RunLabelled, "id", "success", "source"),
 }
 _KINDS = {shape.cls: kind for kind, shape in _SHAPES.items()}
 

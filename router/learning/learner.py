@@ -103,7 +103,7 @@ class Learner:
             case RunSeen():
                 self._runs.see(event)
             case RunLabelled():
-                self._runs.label(event)
+                self._runs.label(event, self._policy.settings)
 
     def _train(self, audit: Audit) -> None:
         self._sample.tally(audit)
@@ -241,7 +241,7 @@ class Learner:
             **estimate(audits),
             "domains": {domain: estimate(by_domain[domain]) for domain in sorted(by_domain)},
             "tools": {key: estimate(by_tool[key]) for key in sorted(by_tool)},
-            "runs": run_failure_rate(self._runs.gated(revision)),
+            "runs": run_failure_rate(self._runs.gated(revision, settings)),
         }
         scopes = sorted(self.live.distrusted, key=lambda scope: (scope[0], scope[1] or ""))
         return {

@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from router.learning.events import RUN_SEEN, RunLabelled, RunSeen
-from router.learning.sample import WINDOW
+from router.learning.sample import WINDOW, counts_live
+from router.policy.settings import Settings
 
 
 class RunWindow:
@@ -16,8 +17,8 @@ class RunWindow:
 
     def __init__(self) -> None:
         self._runs: OrderedDict[str, RunSeen] = OrderedDict()
-        self._outcomes: dict[str, bool] = {}
-        self._unmatched: OrderedDict[str, bool] = OrderedDict()
+        self._outcomes: dict[str, RunLabelled] = {}
+        self._unmatched: OrderedDict[str, RunLabelled] = OrderedDict()
 
     def see(self, run: RunSeen) -> None:
         """A run keeps the profile and the mode of its first event."""
@@ -31,33 +32,46 @@ class RunWindow:
         if len(self._runs) > WINDOW:
             self._outcomes.pop(self._runs.popitem(last=False)[0], None)
 
-    def label(self, label: RunLabelled) -> None:
-        if label.id in self._runs:
-            self._outcomes[label.id] = label.success
+    def label(self, label: RunLabelled, settings: Settings) -> None:
+        if not counts_live(label.source, settings):
             return
-        self._unmatched[label.id] = label.success
+        if label.id in self._runs:
+            self._outcomes[label.id] = label
+            return
+        self._unmatched[label.id] = label
         if len(self._unmatched) > WINDOW:
             self._unmatched.popitem(last=False)
 
-    def gated(self, revision: str | None) -> list[tuple[RunSeen, bool | None]]:
+    def gated(self, revision: str | None, settings: Settings) -> list[tuple[RunSeen, bool | None]]:
         """Return the gated runs of this profile and the latest mode, each with its outcome."""
         runs = [run for run in self._runs.values() if run.gated and run.revision == revision]
-        return [(run, self._outcomes.get(run.id)) for run in runs if run.mode == runs[-1].mode]
+        # The route may have stopped trusting a source since its outcome came.
+        outcomes = {
+            id: label.success
+            for id, label in self._outcomes.items()
+            if counts_live(label.source, settings)
+        }
+        return [(run, outcomes.get(run.id)) for run in runs if run.mode == runs[-1].mode]
 
     def to_json(self) -> dict[str, Any]:
         return {
             "runs": [
-                [RUN_SEEN.dump(run), self._outcomes.get(id)] for id, run in self._runs.items()
+                [RUN_SEEN.dump(run), *_dump(self._outcomes.get(id))]
+                for id, run in self._runs.items()
             ],
-            "unmatched": [list(pair) for pair in self._unmatched.items()],
+            "unmatched": [[id, *_dump(label)] for id, label in self._unmatched.items()],
         }
 
     @classmethod
     def from_json(cls, form: dict[str, Any]) -> "RunWindow":
         window = cls()
-        for stored, success in form["runs"]:
+        for stored, success, *source in form["runs"]:
             window.see(run := RUN_SEEN.load(stored))
             if success is not None:
-                window._outcomes[run.id] = success
-        window._unmatched.update(form["unmatched"])
+                window._outcomes[run.id] = RunLabelled(run.id, success, *source)
+        window._unmatched.update((row[0], RunLabelled(*row)) for row in form["unmatched"])
         return window
+
+
+def _dump(outcome: RunLabelled | None) -> list[Any]:
+    return [outcome.success, outcome.source] if outcome else [None]

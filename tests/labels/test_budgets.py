@@ -11,10 +11,10 @@ from tests.support.upstream import says
 TOOLS = [{"type": "function", "function": {"name": name}} for name in NAMES]
 
 
-def start(rig, *, labels, tools=(), **budgets):
+def start(rig, *, labels, tools=(), sources=None, **budgets):
     given = config(rig.folder, tools, **budgets)
     calibrate(episodes(labels=labels), given)
-    route = given["routes"]["shop"] | {"audit_rate": 1}
+    route = given["routes"]["shop"] | {"audit_rate": 1, "trusted_sources": sources}
     demur = rig.start(models={"agent": {}}, top={"routes": {"assistant": route}})
     return demur, Operator(demur)
 
@@ -53,6 +53,19 @@ def test_a_budget_on_runs_is_measured_from_their_outcomes_and_shows_no_cfr(rig):
     assert operator.get("routes").json()["items"][0]["budget"] is None
     assert operator.learning()["predicted_failure_rate"] is None
     assert operator.get("series").json()["predicted_failure_rate"] is None
+
+
+def test_an_outcome_from_a_source_that_is_not_trusted_moves_no_rate(rig):
+    demur, operator = start(rig, labels=False, sources=["human"], max_run_failure_rate="15%")
+    for run in "ab":
+        step(rig, demur, run, "look")
+        step(rig, demur, run, "refund").raise_for_status()
+    eventually(lambda: operator.learning()["runs"]["gated"] == 2)
+    operator.feedback("a", False, source="human").raise_for_status()
+    for run in "ab":
+        operator.feedback(run, True, source="outcome").raise_for_status()
+    (budget,) = budgets(operator).values()
+    assert (budget["measured"]["estimate"], budget["labelled"], budget["unlabelled"]) == (0.5, 1, 1)
 
 
 def test_the_error_rate_and_a_tools_budget_are_measured_from_audits(rig):

@@ -330,6 +330,28 @@ def test_complaints_alone_cannot_put_the_run_failure_rate_outside_its_interval()
     assert held >= 95
 
 
+@pytest.mark.parametrize("outcomes_first", [False, True])
+def test_only_trusted_sources_give_a_run_its_outcome(outcomes_first):
+    def rate(learner):
+        runs = learner.status()["runs"]
+        return runs["failure_rate"]["estimate"], runs["labelled"], runs["unlabelled"]
+
+    trusting = Policy(Settings(("m", "n"), trusted_sources=frozenset({"human"})))
+    seen = [RunSeen(id, "enforce", None, gated=True, withheld=False) for id in "abcd"]
+    given = [RunLabelled("a", False, "human"), RunLabelled("b", False, "test")]
+    events = [from_json(to_json(e)) for e in (given + seen if outcomes_first else seen + given)]
+    assert rate(fold(events)) == (0.5, 2, 2)
+    assert rate(fold(events, Learner(trusting))) == (0.25, 1, 3)
+
+    half = json.loads(json.dumps(fold(events[:2]).snapshot()))
+    assert rate(fold(events[2:], Learner.from_snapshot(trusting, half))) == (0.25, 1, 3)
+    whole = json.loads(json.dumps(fold(events).snapshot()))
+    assert rate(Learner.from_snapshot(trusting, whole)) == (0.25, 1, 3)
+
+    flattered = [*events, RunLabelled("a", True, "outcome")]
+    assert rate(fold(flattered, Learner(trusting))) == (0.25, 1, 3)
+
+
 def test_a_runs_events_count_once_in_any_order_and_survive_a_snapshot():
     step = RunSeen("a", "enforce", None, gated=True, withheld=False)
     events = [
