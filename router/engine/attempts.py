@@ -75,6 +75,9 @@ class AttemptSource(ABC):
     async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
         """Record what the client may refer to next, and what it may not. Raises RequestError."""
 
+    def note_withheld(self, state: RequestState, delivered: HeldReply | None = None) -> None:  # noqa: B027
+        """Record that the client may not build on a held reply, other than one `delivered`."""
+
     async def verdict(self, state: RequestState) -> Verdict:
         """What the policy makes of these attempts."""
         if stopped := state.hosted_tool_verdict():
@@ -250,8 +253,7 @@ class LiveAttempts(AttemptSource):
                 raise RequestRejected
         return result.attempt
 
-    async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
-        delivered = self.replies.get(verdict.model or "")
+    def note_withheld(self, state: RequestState, delivered: HeldReply | None = None) -> None:
         for model, held in (*self._replaced, *self.replies.items()):
             reply = held.reply
             if (
@@ -261,6 +263,9 @@ class LiveAttempts(AttemptSource):
             ):
                 withheld = state.affinity(model)._replace(withheld=True)
                 self.affinities.note([stored_tie(reply.id)], withheld)
+
+    async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
+        self.note_withheld(state, self.replies.get(verdict.model or ""))
         if verdict.model in self.replies:
             await self._keep_answer(state, verdict.model, self.replies[verdict.model])
         elif verdict.action and not verdict.delivers and state.exchange.codec is RESPONSES:

@@ -90,6 +90,8 @@ class Escalations:
             tuple(each.message for each in verdict.objections),
             rejections,
         )
+        # Written later, this could land on top of what an approval writes on another replica.
+        source.note_withheld(state)
         return await self._reviews.file(review)
 
     async def apply_verdict(

@@ -3,10 +3,11 @@
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
+from router.store import write_buffer
 from tests.support.apis import BOTH_WAYS, EACH_API, SDK_ERRORS, answer_of, error_of, user
 from tests.support.calibrated import MATH, NATIVE, UNSURE
 from tests.support.demur import told
-from tests.support.polling import eventually
+from tests.support.polling import PATIENCE, eventually
 from tests.support.protocols import responds, writes
 from tests.support.reviews import RULED, TOOLS, again, escalate, labels, pending, rule
 from tests.support.upstream import says
@@ -147,6 +148,18 @@ def test_the_turn_after_an_approval_goes_to_its_model_on_any_replica(rig, profil
     run = second.headers["x-demur-run"]
     reasons = lambda: [each["reason"] for each in demur.run(run).json()["decisions"]]  # noqa: E731
     eventually(lambda: reasons() == ["tool_rule", "review_approved", "good_enough"])
+
+
+def test_a_replica_that_writes_late_does_not_undo_anothers_approval(rig, monkeypatch):
+    rig.upstream.script("small", REFUNDS["responses"], responds("A", id="resp_next"))
+    demur, replica = rig.start(**RULED), rig.start(**RULED)
+    # As if each buffer's own thread were stalled.
+    monkeypatch.setattr(write_buffer.WriteBuffer, "_round", lambda self, everything: True)
+    monkeypatch.setattr(write_buffer, "_SILENT_SECONDS", PATIENCE)
+    rule(replica, refusal(demur, "responses", False)["review_id"], "approve")
+    approved = whole(replica, "responses", False)
+    for each in (demur, replica):
+        assert answer_of(each, "responses", "Why?", previous_response_id=approved.id)[0] == "A"
 
 
 def test_a_turn_cannot_build_on_an_edit_that_no_provider_holds(rig):
