@@ -43,6 +43,7 @@ class Load:
         self._numbers = itertools.count()
         self._stopping = threading.Event()
         self._clients = []
+        self._finished = Counter()
         self.outcomes = []
         self.labelled, self.opened, self.rejected = [], [], []
         """What was acknowledged."""
@@ -72,6 +73,11 @@ class Load:
         eventually(enough)
         return Counter(self.outcomes[start:])
 
+    def finish_jobs(self):
+        """Waits for what each client has in hand, which an earlier fault may still affect."""
+        before = self._finished.copy()
+        eventually(lambda: len(self._finished - before) == len(self._clients))
+
     def _repeat(self, job, at):
         here, there = self._replicas[at], self._replicas[1 - at]
         while not self._stopping.wait(0.02):
@@ -80,6 +86,7 @@ class Load:
                 job(here, there, number, number % 2 == 0)
             except (httpx2.NetworkError, httpx2.RemoteProtocolError):
                 self.outcomes.append("cut off")  # A timeout is not caught: it is a hang.
+            self._finished[job, at] += 1
 
     def _ask(self, demur, user, stream, **fields):
         reply = demur.post(MATH, user=user, stream=stream, **fields)

@@ -69,6 +69,8 @@ def test_nothing_ungated_gets_out_nothing_acknowledged_is_lost_and_it_recovers(
             crew.workers(started)
             assert total("demur_decisions_total") >= counted
         load.expect(*ALL_WELL)
+        # Feedback on a decision that died with its worker takes 2 s to be refused.
+        load.finish_jobs()
         assert set(load.expect(*ALL_WELL)) == set(ALL_WELL)
         health_is("ok")
 
