@@ -70,34 +70,38 @@ def _tools(evaluation: Evaluation) -> Table:
         )
         for name, each in tools[:MAX_TOOLS]
     ]
-    lead = (
-        "By the tool that the first answer calls. Labelled counts the gated calls with a label of "
-        "their own, and the rates cover only those."
-    )
+    header = ["Tool", "Delivered", "Labelled", "Coverage", "CFR", "Error rate"]
+    lead = "By the tool that the first answer calls. "
+    if any(each.gated for _, each in tools):
+        lead += (
+            "Labelled counts the gated calls with a label of their own, and the rates cover only "
+            "those."
+        )
+    else:
+        lead += "No gated call has a label of its own, so there are no rates."
+        header, rows = header[:2], [(name, cells[:1]) for name, cells in rows]
     if len(tools) > MAX_TOOLS:
         lead += f" These are {MAX_TOOLS} of {len(tools):,}; --json has them all."
-    return Table(
-        "Tools", lead, ["Tool", "Delivered", "Labelled", "Coverage", "CFR", "Error rate"], rows
-    )
+    return Table("Tools", lead, header, rows)
 
 
 def _guards(evaluation: Evaluation) -> Table:
     def part(stopped: int, total: int) -> Cell:
         return f"{stopped:,} of {total:,} ({stopped / total:.1%})" if total else "n/a"
 
+    guards = evaluation.guards.values()
+    counts = {
+        "Wrong answers": [(each.wrong, each.of_wrong) for each in guards],
+        "Right answers": [(each.right, each.of_right) for each in guards],
+        "Unlabelled": [(each.unlabelled, each.of_unlabelled) for each in guards],
+    }
+    columns = {title: cells for title, cells in counts.items() if any(of for _, of in cells)}
     return Table(
         "Guards",
         "The recorded answers that each guard stops. Two may stop the same one.",
-        ["Guard", "Wrong answers", "Right answers", "Unlabelled"],
+        ["Guard", *columns],
         [
-            (
-                name,
-                [
-                    part(each.wrong, each.of_wrong),
-                    part(each.right, each.of_right),
-                    part(each.unlabelled, each.of_unlabelled),
-                ],
-            )
-            for name, each in evaluation.guards.items()
+            (name, [part(*cells[row]) for cells in columns.values()])
+            for row, name in enumerate(evaluation.guards)
         ],
     )

@@ -16,6 +16,7 @@ from router.evaluation.replay import replay
 from router.policy.policy import Policy
 from router.records.items import group_items
 from router.records.read import read_records
+from router.report.agents import agent_tables
 from router.report.findings import findings
 from tests.support.synthetic import GIBBERISH, make_policy, make_records
 
@@ -73,6 +74,23 @@ def test_a_route_that_can_cancel_nothing_is_not_called_better(tmp_path, capsys):
     for part in ("Successes finished", "cancel_order", "AUROC"):
         assert part in said
         assert part in page
+
+
+def test_the_tables_have_no_column_that_the_labels_cannot_fill(tmp_path):
+    config = configure(tmp_path, max_failure_rate="45%", guards=["invented_values"])
+    demur.calibrate([episode(n, success=n % 10 > 0) for n in range(60)], config)
+    test = [episode(500, success=True), episode(501, success=False, cancels="W7777")]
+
+    def first_rows(episodes):
+        _, *tables = agent_tables(demur.evaluate(episodes, config))
+        return [dict(zip(each.header[1:], each.rows[0][1], strict=True)) for each in tables]
+
+    tools, guards = first_rows(test)
+    assert list(tools) == ["Delivered", "Labelled", "Coverage", "CFR", "Error rate"]
+    assert guards == {"Wrong answers": "1 of 1 (100.0%)", "Right answers": "0 of 3 (0.0%)"}
+    tools, guards = first_rows([each | {"steps": []} for each in test])
+    assert list(tools) == ["Delivered"]
+    assert guards == {"Unlabelled": "1 of 4 (25.0%)"}
 
 
 def test_runs_and_guards_are_counted_as_defined(tmp_path):
