@@ -187,6 +187,7 @@ def test_each_answer_has_its_own_edit_and_a_finished_review_shows_what_was_sent(
 
 def test_an_approved_review_outlines_the_answer_that_was_approved(rig, profile, visit):
     page = visit(with_two_answers(rig, profile), "Reviews")
+    expect(button(page, "Next answer")).to_be_visible()
     page.keyboard.press("l")
     chosen = page.locator(".chosen h3").inner_text()
     press(page, "a", "All done")
@@ -197,6 +198,8 @@ def test_an_approved_review_outlines_the_answer_that_was_approved(rig, profile, 
 def test_emptied_arguments_are_not_sent_and_an_unsent_edit_is_not_lost(rig, visit):
     demur, ids = with_reviews(rig, 1)
     page = visit(demur, "Reviews")
+    expect(button(page, "Next")).to_be_visible()
+    expect(button(page, "Next answer")).to_have_count(0)
     press(page, "e", "Arguments of refund")
     page.get_by_label("Arguments of refund").fill("")
     press(page, "Control+Enter", "The arguments of refund are empty")

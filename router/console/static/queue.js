@@ -33,12 +33,16 @@ export class Queue {
   constructor(kind, { route, query, signal, refresh }) {
     Object.assign(this, { kind, route, signal, refresh });
     this.showsFinished = query?.get("show") === "finished";
-    this.moves = [
+    document.addEventListener("keydown", (event) => this.#pressed(event), { signal });
+  }
+
+  get moves() {
+    const answers = this.item.attempts.length;
+    return [
       { key: "j", label: "Next", run: () => this.step(1) },
       { key: "k", label: "Previous", run: () => this.step(-1) },
-      { key: "l", label: "Next answer", run: () => this.go(this.at, (this.chosen + 1) % (this.item.attempts.length || 1)) },
-    ].map((move) => ({ ...move, harmless: true }));
-    document.addEventListener("keydown", (event) => this.#pressed(event), { signal });
+      answers > 1 && { key: "l", label: "Next answer", run: () => this.go(this.at, (this.chosen + 1) % answers) },
+    ].filter(Boolean).map((move) => ({ ...move, harmless: true }));
   }
 
   get item() {
