@@ -73,10 +73,10 @@ class AttemptSource(ABC):
 
     @abstractmethod
     async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
-        """Record what the client may refer to next, and what it may not. Raises RequestError."""
+        """Record what the client may refer to next, and what it may not. Raises RequestError.
 
-    def note_withheld(self, state: RequestState, delivered: HeldReply | None = None) -> None:  # noqa: B027
-        """Record that the client may not build on a held reply, other than one `delivered`."""
+        Called again for a verdict that withholds, it writes nothing more.
+        """
 
     async def verdict(self, state: RequestState) -> Verdict:
         """What the policy makes of these attempts."""
@@ -205,6 +205,7 @@ class LiveAttempts(AttemptSource):
         super().__init__(affinities)
         self._caller = caller
         self._heartbeat: Heartbeat | None = None
+        self._has_notice = False
         self.unheld: Response | None = None
         """A reply that is still to be read, because nothing in it can change the verdict."""
         self.error: ErrorReply | None = None
@@ -253,7 +254,8 @@ class LiveAttempts(AttemptSource):
                 raise RequestRejected
         return result.attempt
 
-    def note_withheld(self, state: RequestState, delivered: HeldReply | None = None) -> None:
+    async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
+        delivered = self.replies.get(verdict.model or "")
         for model, held in (*self._replaced, *self.replies.items()):
             reply = held.reply
             if (
@@ -263,15 +265,13 @@ class LiveAttempts(AttemptSource):
             ):
                 withheld = state.affinity(model)._replace(withheld=True)
                 self.affinities.note([stored_tie(reply.id)], withheld)
-
-    async def keep_affinities(self, state: RequestState, verdict: Verdict) -> None:
-        self.note_withheld(state, self.replies.get(verdict.model or ""))
         if verdict.model in self.replies:
             await self._keep_answer(state, verdict.model, self.replies[verdict.model])
         elif verdict.action and not verdict.delivers and state.exchange.codec is RESPONSES:
             # Held copies of a request share their stream's id, and another has the answer.
             is_shared = state.exchange.stream and verdict.standing is RequestClass.REPEATED
-            if not is_shared:
+            if not (is_shared or self._has_notice):
+                self._has_notice = True
                 await self._keep_notice(state)
 
     async def stop(self) -> None:

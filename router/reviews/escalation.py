@@ -90,8 +90,8 @@ class Escalations:
             tuple(each.message for each in verdict.objections),
             rejections,
         )
-        # Written later, this could land on top of what an approval writes on another replica.
-        source.note_withheld(state)
+        # Written later, these could land on top of what an approval writes on another replica.
+        await source.keep_affinities(state, verdict)
         return await self._reviews.file(review)
 
     async def apply_verdict(

@@ -1,11 +1,14 @@
 """Requests that are held until their review has a verdict."""
 
+import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import demur as library
+from router.reviews.queue import ReviewQueue
 from tests.reviews.test_referral import REFUNDS, said, whole
 from tests.support import dialects
 from tests.support.apis import EACH_API, user
@@ -78,6 +81,30 @@ def test_the_next_turn_builds_on_the_id_that_the_heartbeats_gave(rig):
     with held_stream(replica, "responses") as reply:
         rule(replica, review_id, "approve")
         events = [json.loads(line[5:]) for line in reply.iter_lines() if line.startswith("data:")]
+    (known_as,) = {each["response"]["id"] for each in events if "response" in each}
+    following = {"model": "assistant", "input": "And?", "previous_response_id": known_as}
+    demur.http.post("/v1/responses", json=following).raise_for_status()
+    assert rig.upstream.calls[1].body["previous_response_id"] == "resp_large"
+
+
+def test_a_replica_that_stalls_does_not_put_a_notice_in_an_approvals_place(rig, pool, monkeypatch):
+    rig.upstream.script("small", REFUNDS["responses"], responds("Done.", id="resp_next"))
+    demur, replica = (rig.start(**each, refusal="notice") for each in (BRIEFLY, WAITING))
+    file, collected = ReviewQueue.file, threading.Event()
+
+    async def file_and_stall(queue, review):
+        filed = await file(queue, review)
+        await asyncio.to_thread(collected.wait, PATIENCE)
+        return filed
+
+    monkeypatch.setattr(ReviewQueue, "file", file_and_stall)
+    stalled = pool.submit(demur.http.post, "/v1/responses", json=STREAMED["responses"])
+    review_id = opened(replica)
+    with held_stream(replica, "responses") as reply:
+        rule(replica, review_id, "approve")
+        events = [json.loads(line[5:]) for line in reply.iter_lines() if line.startswith("data:")]
+    collected.set()
+    assert "Demur held" in stalled.result(PATIENCE).text
     (known_as,) = {each["response"]["id"] for each in events if "response" in each}
     following = {"model": "assistant", "input": "And?", "previous_response_id": known_as}
     demur.http.post("/v1/responses", json=following).raise_for_status()
