@@ -187,7 +187,7 @@ _SHAPES: dict[str, Shape[Any]] = {
         CanaryGraded, "question", "revision", _DOMAINS, _ATTEMPT, "correct", "time"
     ),
     "run_seen": RUN_SEEN,
-    "run_labelled": Shape(RunLabelled, "id", "success", "source"),
+    "run_labelled": Shape(RunLabelled, "id", "success", Key("source", added=True)),
 }
 _KINDS = {shape.cls: kind for kind, shape in _SHAPES.items()}
 

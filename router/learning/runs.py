@@ -54,24 +54,22 @@ class RunWindow:
         return [(run, outcomes.get(run.id)) for run in runs if run.mode == runs[-1].mode]
 
     def to_json(self) -> dict[str, Any]:
+        successes = {id: label.success for id, label in self._outcomes.items()}
         return {
-            "runs": [
-                [RUN_SEEN.dump(run), *_dump(self._outcomes.get(id))]
-                for id, run in self._runs.items()
-            ],
-            "unmatched": [[id, *_dump(label)] for id, label in self._unmatched.items()],
+            "runs": [[RUN_SEEN.dump(run), successes.get(id)] for id, run in self._runs.items()],
+            "unmatched": [[id, label.success] for id, label in self._unmatched.items()],
+            "sources": {id: e.source for id, e in (self._outcomes | self._unmatched).items()},
         }
 
     @classmethod
     def from_json(cls, form: dict[str, Any]) -> "RunWindow":
+        def label(id: str, success: bool) -> RunLabelled:
+            return RunLabelled(id, success, form.get("sources", {}).get(id, "outcome"))
+
         window = cls()
-        for stored, success, *source in form["runs"]:
+        for stored, success in form["runs"]:
             window.see(run := RUN_SEEN.load(stored))
             if success is not None:
-                window._outcomes[run.id] = RunLabelled(run.id, success, *source)
-        window._unmatched.update((row[0], RunLabelled(*row)) for row in form["unmatched"])
+                window._outcomes[run.id] = label(run.id, success)
+        window._unmatched.update((id, label(id, success)) for id, success in form["unmatched"])
         return window
-
-
-def _dump(outcome: RunLabelled | None) -> list[Any]:
-    return [outcome.success, outcome.source] if outcome else [None]

@@ -348,6 +348,9 @@ def test_only_trusted_sources_give_a_run_its_outcome(outcomes_first):
     whole = json.loads(json.dumps(fold(events).snapshot()))
     assert rate(Learner.from_snapshot(trusting, whole)) == (0.25, 1, 3)
 
+    del whole["runs"]["sources"]
+    assert rate(Learner.from_snapshot(POLICY, whole)) == (0.5, 2, 2)
+
     flattered = [*events, RunLabelled("a", True, "outcome")]
     assert rate(fold(flattered, Learner(trusting))) == (0.25, 1, 3)
 
