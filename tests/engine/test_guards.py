@@ -8,6 +8,7 @@ import demur as library
 from router.config.load import load_config
 from router.errors import ConfigError
 from tests.support.demur import chat_body, told
+from tests.support.polling import eventually
 from tests.support.reviews import ADMIN, pending, rule
 from tests.support.upstream import Raw, fails, says
 
@@ -65,6 +66,7 @@ def test_a_refusal_names_the_objection_and_the_log_keeps_no_value(rig):
 def test_shadow_mode_counts_what_it_would_have_stopped(rig):
     demur = start(rig, refunds("B-7731"), refunds("A-1042"), mode="shadow")
     stopped, _ = (demur.post(PROMPT, tools=TOOLS).raise_for_status() for _ in range(2))
+    eventually(lambda: demur.count() == 2)
     series = demur.http.get("/demur/series", headers=ADMIN).json()
     (place,) = series["objections"]["places"]
     assert (series["requests"], series["objections"]["requests"]) == (2, 1)

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from tests.support.demur import CLIENT_KEY, chat_body, text_of
-from tests.support.polling import PATIENCE
+from tests.support.polling import PATIENCE, eventually
 from tests.support.upstream import Raw, says
 
 
@@ -39,7 +39,7 @@ def test_other_models_and_paths_go_through_unchanged_and_count_as_ungated(rig, d
     assert chat.headers["authorization"] == f"Bearer {CLIENT_KEY}"
     assert (deletion.method, deletion.target) == ("DELETE", "/v1/files/a%2Fb?force=1")
     assert audio.raw == upload.request.read()
-    assert demur.count(route="passthrough", standing="ungated") == demur.count() == 3
+    eventually(lambda: demur.count(route="passthrough", standing="ungated") == demur.count() == 3)
 
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/responses"])

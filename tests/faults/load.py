@@ -65,18 +65,24 @@ class Load:
         start = len(self.outcomes)
 
         def enough():
-            for client in self._clients:
-                assert not client.done(), client.result()
             since = Counter(self.outcomes[start:])
             return all(since[outcome] >= times for outcome in outcomes)
 
-        eventually(enough)
+        self._until(enough)
         return Counter(self.outcomes[start:])
 
     def finish_jobs(self):
         """Waits for what each client has in hand, which an earlier fault may still affect."""
         before = self._finished.copy()
-        eventually(lambda: len(self._finished - before) == len(self._clients))
+        self._until(lambda: len(self._finished - before) == len(self._clients))
+
+    def _until(self, condition):
+        def check():
+            for client in self._clients:
+                assert not client.done(), client.result()
+            return condition()
+
+        eventually(check)
 
     def _repeat(self, job, at):
         here, there = self._replicas[at], self._replicas[1 - at]
